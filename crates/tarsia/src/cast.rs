@@ -1,0 +1,210 @@
+//! Fitting values to a column. What does not fit is an error, never a NULL or another value.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, FixedSizeListArray, GenericListArray, MapArray, OffsetSizeTrait, StructArray,
+    new_null_array,
+};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::can_cast_types;
+use arrow::compute::kernels::cmp;
+use arrow::datatypes::{DataType, Decimal128Type, FieldRef, Fields, Float64Type};
+use arrow::util::display::array_value_to_string;
+
+use crate::arrays::convert;
+use crate::format::{Field, fold_case, types};
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Rule {
+    /// Any cast that SQL's assignment makes.
+    Assignment,
+    /// Only between types of one family, such as from one number type to another.
+    SameFamily,
+}
+
+/// Casts as an SQL assignment does.
+///
+/// Overflow, text that does not parse and a fraction assigned to an integer are errors that show
+/// the value. Struct fields match by name.
+pub fn assign(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    fit(array, to, Rule::Assignment)
+}
+
+/// Fits a caller's data to `field`, in the field's stored type.
+pub(crate) fn conform(array: &ArrayRef, field: &Field) -> Result<ArrayRef> {
+    let fitted = fit(array, &field.stored_type(), Rule::SameFamily).and_then(|array| {
+        if field.required && array.logical_null_count() > 0 {
+            return Err(Error::invalid("it is NOT NULL, and a value is NULL"));
+        }
+        Ok(array)
+    });
+    fitted.map_err(|error| error.context(format_args!("column {:?}", field.name)))
+}
+
+/// Fits a value that a column is compared with.
+pub(crate) fn comparable(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    fit(array, to, if array.data_type().is_string() { Rule::Assignment } else { Rule::SameFamily })
+}
+
+fn fit(array: &ArrayRef, to: &DataType, rule: Rule) -> Result<ArrayRef> {
+    use DataType as T;
+    let from = array.data_type();
+    match (from, to) {
+        (T::Decimal128(precision, _), _) if from == to => {
+            array.as_primitive::<Decimal128Type>().validate_decimal_precision(*precision)?;
+            Ok(array.clone())
+        }
+        _ if from == to => Ok(array.clone()),
+        _ if array.logical_null_count() == array.len() => Ok(new_null_array(to, array.len())),
+        (T::Dictionary(_, values), _) => fit(&convert(array, values)?, to, rule),
+        (T::RunEndEncoded(_, values), _) => fit(&convert(array, values.data_type())?, to, rule),
+        (T::ListView(item) | T::LargeListView(item), _) => {
+            fit(&convert(array, &T::LargeList(item.clone()))?, to, rule)
+        }
+        (_, T::Dictionary(_, values)) => convert(&fit(array, values, rule)?, to),
+        (T::Struct(_), T::Struct(fields)) => Ok(Arc::new(fit_struct(array.as_struct(), fields, rule)?)),
+        (T::Map(..), T::Map(entries, sorted)) => fit_map(array.as_map(), entries, *sorted, rule),
+        (_, T::List(item) | T::LargeList(item) | T::FixedSizeList(item, _)) if from.is_list() => {
+            convert(&fit_items(array, item.data_type(), rule)?, to)
+        }
+        _ if from.is_nested() || to.is_nested() || !can_cast_types(from, to) => Err(mismatch(from, to)),
+        _ if rule == Rule::SameFamily && family(from) != family(to) => Err(mismatch(from, to)),
+        _ => fit_flat(array, to, rule),
+    }
+}
+
+fn mismatch(from: &DataType, to: &DataType) -> Error {
+    Error::invalid(format!("a value of type {from} does not fit the type {to}"))
+}
+
+fn family(data_type: &DataType) -> &'static str {
+    use DataType as T;
+    match types::stored(data_type) {
+        number if number.is_numeric() => "number",
+        T::Utf8 => "text",
+        T::Binary | T::FixedSizeBinary(_) => "bytes",
+        T::Date32 | T::Date64 | T::Timestamp(..) => "moment",
+        T::Time32(_) | T::Time64(_) => "time",
+        T::Duration(_) => "duration",
+        T::Interval(_) => "interval",
+        _ => "other",
+    }
+}
+
+fn fit_flat(array: &ArrayRef, to: &DataType, rule: Rule) -> Result<ArrayRef> {
+    let from = array.data_type();
+    let cast = convert(array, to)?;
+    let drops_fraction = to.is_integer() && from.is_numeric() && !from.is_integer();
+    let drops_digits =
+        rule == Rule::SameFamily && (from.is_temporal() || from.is_decimal() && to.is_decimal());
+    let misfit = if drops_fraction || drops_digits {
+        let back = convert(&cast, from)?;
+        let differs = if from.is_floating() {
+            differing_floats(array, &back, |before, after| before != after)?
+        } else {
+            cmp::neq(array, &back)?
+        };
+        first_true(&differs)
+    } else if to.is_floating() && from.is_numeric() && to.primitive_width() < from.primitive_width() {
+        first_true(&differing_floats(array, &cast, |before, after| before.is_finite() && !after.is_finite())?)
+    } else {
+        None
+    };
+    match misfit {
+        None => Ok(cast),
+        Some(row) => {
+            let value = array_value_to_string(array, row)?;
+            Err(Error::invalid(format!("the value {value} does not fit the type {to}")))
+        }
+    }
+}
+
+fn differing_floats(
+    before: &ArrayRef,
+    after: &ArrayRef,
+    differ: impl Fn(f64, f64) -> bool,
+) -> Result<arrow::array::BooleanArray> {
+    let (before, after) = (convert(before, &DataType::Float64)?, convert(after, &DataType::Float64)?);
+    let (before, after) = (before.as_primitive::<Float64Type>(), after.as_primitive::<Float64Type>());
+    Ok(arrow::array::BooleanArray::from_binary(before, after, differ))
+}
+
+fn first_true(flags: &arrow::array::BooleanArray) -> Option<usize> {
+    flags.values().set_indices().find(|&row| flags.is_valid(row))
+}
+
+fn fit_struct(array: &StructArray, to: &Fields, rule: Rule) -> Result<StructArray> {
+    let find = |fields: &Fields, name: &str| {
+        let exact = fields.iter().position(|field| field.name() == name);
+        exact.or_else(|| fields.iter().position(|field| fold_case(field.name()) == fold_case(name)))
+    };
+    let mut columns = vec![None; to.len()];
+    for (field, column) in array.fields().iter().zip(array.columns()) {
+        let name = field.name();
+        let unknown = || Error::invalid(format!("the struct has no place for the field {name:?}"));
+        let index = find(to, name).filter(|&index| columns[index].is_none()).ok_or_else(unknown)?;
+        // What lies under a NULL struct is not a value, and need not fit.
+        let column = match array.nulls() {
+            Some(_) => arrow::compute::nullif(column, &arrow::compute::is_null(array)?)?,
+            None => column.clone(),
+        };
+        let fitted = fit(&column, to[index].data_type(), rule);
+        columns[index] = Some(fitted.map_err(|error| error.context(format_args!("field {name:?}")))?);
+    }
+    let or_null = |(column, field): (Option<ArrayRef>, &FieldRef)| {
+        column.unwrap_or_else(|| new_null_array(field.data_type(), array.len()))
+    };
+    let columns = columns.into_iter().zip(to).map(or_null).collect();
+    Ok(StructArray::try_new(to.clone(), columns, array.nulls().cloned())?)
+}
+
+/// The same kind of list, with items of another type.
+fn fit_items(array: &ArrayRef, to: &DataType, rule: Rule) -> Result<ArrayRef> {
+    fn variable<O: OffsetSizeTrait>(
+        list: &GenericListArray<O>,
+        item: FieldRef,
+        rule: Rule,
+    ) -> Result<ArrayRef> {
+        let (offsets, items) = used_items(list.offsets(), list.values());
+        let items = fit(&items, item.data_type(), rule)?;
+        Ok(Arc::new(GenericListArray::try_new(item, offsets, items, list.nulls().cloned())?))
+    }
+    let item = Arc::new(arrow::datatypes::Field::new_list_field(to.clone(), true));
+    match array.data_type() {
+        DataType::List(_) => variable(array.as_list::<i32>(), item, rule),
+        DataType::LargeList(_) => variable(array.as_list::<i64>(), item, rule),
+        _ => {
+            let list = array.as_fixed_size_list();
+            let items = fit(list.values(), to, rule)?;
+            Ok(Arc::new(FixedSizeListArray::try_new(
+                item,
+                list.value_length(),
+                items,
+                list.nulls().cloned(),
+            )?))
+        }
+    }
+}
+
+/// A sliced list still holds every item of the whole.
+fn used_items<O: OffsetSizeTrait>(
+    offsets: &OffsetBuffer<O>,
+    items: &dyn Array,
+) -> (OffsetBuffer<O>, ArrayRef) {
+    let (start, end) = (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize());
+    (OffsetBuffer::from_lengths(offsets.lengths()), items.slice(start, end - start))
+}
+
+fn fit_map(map: &MapArray, entries: &FieldRef, sorted: bool, rule: Rule) -> Result<ArrayRef> {
+    let DataType::Struct(fields) = entries.data_type() else {
+        return Err(mismatch(map.data_type(), entries.data_type()));
+    };
+    // Keys and values go by position: libraries disagree on their names.
+    let (offsets, used) = used_items(map.offsets(), map.entries());
+    let pairs = used.as_struct().columns().iter().zip(fields);
+    let columns = pairs.map(|(column, field)| fit(column, field.data_type(), rule)).collect::<Result<_>>()?;
+    let fitted = StructArray::try_new(fields.clone(), columns, None)?;
+    Ok(Arc::new(MapArray::try_new(entries.clone(), offsets, fitted, map.nulls().cloned(), sorted)?))
+}

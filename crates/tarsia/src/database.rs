@@ -1,0 +1,179 @@
+//! A directory or object-store prefix, with one folder for each table.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use futures::{StreamExt, TryStreamExt};
+use object_store::ObjectStore;
+use url::Url;
+
+use crate::format::fold_case;
+use crate::store::{Disk, Objects, Options, Storage, Store};
+use crate::task::lock;
+use crate::txn::Latest;
+use crate::{Commit, Error, Result, Table, TableSpec, Transaction, log};
+
+/// File systems allow 255 bytes in a name.
+const FOLDER_BYTES: usize = 240;
+
+/// A set of tables. There is no catalog: a table is a folder. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Database {
+    storage: Arc<dyn Storage>,
+    options: Options,
+    /// By folder. With these, opening a table again reads only the versions since.
+    latest: Arc<Mutex<HashMap<Arc<str>, Latest>>>,
+}
+
+impl Database {
+    /// Opens a local path, or an `s3://`, `gs://` or `az://` URL. It reads and creates nothing yet.
+    pub fn open(location: &str) -> Result<Self> {
+        Self::open_with(location, &HashMap::new())
+    }
+
+    /// Opens a location with `object_store`'s configuration keys, which override the environment.
+    pub fn open_with(location: &str, storage_options: &HashMap<String, String>) -> Result<Self> {
+        let url = location.contains("://").then(|| Url::parse(location)).transpose();
+        let path =
+            match url.map_err(|error| Error::invalid(format!("the database URL is not valid: {error}")))? {
+                Some(url) if url.scheme() != "file" => {
+                    return Ok(Self::new(Arc::new(Objects::from_url(&url, storage_options)?)));
+                }
+                Some(url) => {
+                    url.to_file_path().map_err(|()| Error::invalid("a file:// URL must name a local path"))?
+                }
+                None => location.into(),
+            };
+        if let Some(key) = storage_options.keys().next() {
+            return Err(Error::invalid(format!("the storage option {key:?} does not apply to a local path")));
+        }
+        Ok(Self::new(Arc::new(Disk::new(path)?)))
+    }
+
+    /// An empty database that lives as long as its handles.
+    pub fn in_memory() -> Self {
+        Self::on_object_store(Arc::new(object_store::memory::InMemory::new()), Default::default())
+    }
+
+    /// The database under a prefix of any object store.
+    pub fn on_object_store(store: Arc<dyn ObjectStore>, prefix: object_store::path::Path) -> Self {
+        Self::new(Arc::new(Objects::new(store, prefix)))
+    }
+
+    /// The database in any storage.
+    pub fn new(storage: Arc<dyn Storage>) -> Self {
+        Self { storage, options: Options::default(), latest: Arc::default() }
+    }
+
+    /// The same database, writing with other options.
+    #[must_use]
+    pub fn with_options(self, options: Options) -> Self {
+        Self { options, ..self }
+    }
+
+    /// The options that writes use.
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// Opens a table. Names match without regard to case.
+    pub async fn table(&self, name: &str) -> Result<Table> {
+        let table = self.table_unchecked(name)?;
+        table.existing().await?;
+        Ok(table)
+    }
+
+    /// A handle on a name, without a request to the store. Its calls fail if there is no such table.
+    pub fn table_unchecked(&self, name: &str) -> Result<Table> {
+        Ok(self.in_folder(folder_of(name)?.into(), name))
+    }
+
+    /// The tables' names, sorted.
+    pub async fn table_names(&self) -> Result<Vec<String>> {
+        self.table_names_starting("").await
+    }
+
+    /// The sorted names that start with `prefix`. Other tables are not opened.
+    pub async fn table_names_starting(&self, prefix: &str) -> Result<Vec<String>> {
+        let prefix = encode(prefix);
+        let mut folders = self.storage.folders().await?;
+        folders.retain(|folder| folder.starts_with(&prefix));
+        let tables: Vec<_> =
+            folders.iter().map(|folder| self.in_folder(folder.as_str().into(), folder)).collect();
+        let states = futures::stream::iter(tables).map(|table| async move { table.refresh().await });
+        let states: Vec<_> = states.buffered(16).try_collect().await?;
+        let mut names: Vec<_> = states
+            .into_iter()
+            .flatten()
+            .filter(|state| state.exists())
+            .map(|state| state.name.clone())
+            .collect();
+        names.sort_by_key(|name| fold_case(name));
+        Ok(names)
+    }
+
+    /// Creates an empty table, as its version 0.
+    pub async fn create_table(&self, spec: &TableSpec) -> Result<Table> {
+        self.create_table_with(spec, |txn| std::future::ready(Ok(txn))).await?;
+        self.table_unchecked(&spec.name)
+    }
+
+    /// Creates a table and has `fill` write to it, all as one version.
+    pub async fn create_table_with<F>(
+        &self,
+        spec: &TableSpec,
+        mut fill: impl FnMut(Transaction) -> F,
+    ) -> Result<Commit>
+    where
+        F: Future<Output = Result<Transaction>>,
+    {
+        let table = self.table_unchecked(&spec.name)?;
+        if self.storage.is_remote() {
+            log::check_put_if_absent(&table.store).await?;
+        }
+        table
+            .run(false, |mut txn| {
+                let filling = txn.create(spec).map(|()| fill(txn));
+                async move { filling?.await }
+            })
+            .await
+    }
+
+    /// Drops a table and deletes its data, with its history and tags. Its log's numbering stays.
+    pub async fn drop_table(&self, name: &str) -> Result<Commit> {
+        let table = self.table_unchecked(name)?;
+        let commit = table.alter(Transaction::drop_table).await?;
+        table.sweep().await.map_err(|error| {
+            error.context(format_args!("table {name:?} is dropped, but some of its files remain"))
+        })?;
+        Ok(commit)
+    }
+
+    fn in_folder(&self, folder: Arc<str>, name: &str) -> Table {
+        let latest = lock(&self.latest).entry(folder.clone()).or_default().clone();
+        let store = Store { storage: self.storage.clone(), folder, options: self.options.clone() };
+        Table { store, name: name.into(), latest, request: None }
+    }
+}
+
+/// Lower case, with everything but letters, digits, `_` and `-` percent-encoded.
+fn encode(name: &str) -> String {
+    let mut folder = String::new();
+    for letter in fold_case(name).chars() {
+        if letter.is_alphanumeric() || matches!(letter, '_' | '-') {
+            folder.push(letter);
+        } else {
+            folder.extend(letter.to_string().bytes().map(|byte| format!("%{byte:02X}")));
+        }
+    }
+    folder
+}
+
+fn folder_of(name: &str) -> Result<String> {
+    match encode(name) {
+        folder if (1..=FOLDER_BYTES).contains(&folder.len()) => Ok(folder),
+        _ => Err(Error::invalid(format!(
+            "a table's name takes 1 to {FOLDER_BYTES} bytes, and punctuation counts as three"
+        ))),
+    }
+}

@@ -1,0 +1,22 @@
+//! Parquet in and out, through the page map.
+//!
+//! Flat columns and vectors take the `direct` path between page bytes and Arrow buffers.
+//! Every other type goes through the `stock` encoder and decoder of the `parquet` crate.
+//! Both write ordinary Parquet.
+
+pub(crate) mod bitmap;
+mod chunk;
+mod direct;
+mod map;
+mod pages;
+mod reader;
+mod staging;
+mod stock;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+pub(crate) use reader::{Column, Files};
+pub(crate) use staging::{FOLDERS, Kind, Staging, stamp_of};
+pub(crate) use stock::check_writable;
+pub(crate) use writer::{FileWriter, GROUP_BYTES};

@@ -1,0 +1,165 @@
+//! Reading rows of one column of one file.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex, Weak};
+
+use arrow::array::{ArrayRef, new_empty_array};
+use bytes::Bytes;
+use foldhash::HashMap;
+use tokio::sync::OnceCell;
+
+use super::map::{self, ColumnMap, Encoding, SLOT_BYTES};
+use super::{direct, pages, stock};
+use crate::format::{FileRef, Stats};
+use crate::rows::Rows;
+use crate::store::{Source, Store};
+use crate::task::lock;
+use crate::{Error, Result, arrays};
+
+/// A page map up to this size is fetched whole, which saves a round trip per column.
+const WHOLE_MAP_BYTES: u64 = 1 << 20;
+
+/// Opens files, once each for as long as any of their columns is in use.
+pub(crate) struct Files {
+    store: Store,
+    open: Mutex<HashMap<Arc<str>, Weak<File>>>,
+}
+
+struct File {
+    path: String,
+    reference: FileRef,
+    opened: OnceCell<(Arc<dyn Source>, Option<Bytes>)>,
+}
+
+/// One column of an open file.
+pub(crate) struct Column {
+    file: Arc<File>,
+    source: Arc<dyn Source>,
+    map: ColumnMap,
+}
+
+impl Files {
+    pub fn new(store: &Store) -> Arc<Self> {
+        Arc::new(Self { store: store.clone(), open: Mutex::default() })
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Opens a column, which must have at least `rows` rows.
+    pub async fn column(&self, reference: &FileRef, index: u32, rows: u64) -> Result<Column> {
+        let file = self.file(reference);
+        let (source, whole_map) = file.opened.get_or_try_init(|| self.open(&file)).await?.clone();
+        let read_map = |range: Range<u64>| async {
+            if range.end > reference.map.1 || range.is_empty() {
+                return Err(Error::corrupt("its page map is cut short").in_file(&file.path));
+            }
+            Ok(match &whole_map {
+                Some(map) => map.slice(range.start as usize..range.end as usize),
+                None => read_one(&*source, reference.map.0, range).await?,
+            })
+        };
+        let slot = u64::from(index) * SLOT_BYTES;
+        let (range, crc) = map::read_slot(&read_map(slot..slot + SLOT_BYTES).await?)?;
+        let entry = read_map(range).await?;
+        let map = match crc32fast::hash(&entry) == crc {
+            true => ColumnMap::read(&entry, reference.size),
+            false => Err(Error::corrupt("the checksum of its page map does not match")),
+        };
+        let map = map.map_err(|error| error.in_file(&file.path))?;
+        if u64::from(map.rows()) < rows {
+            return Err(Error::corrupt("it has too few rows").in_file(&file.path));
+        }
+        Ok(Column { file, source, map })
+    }
+
+    /// How many columns a file has: its page map's directory ends where the first entry starts.
+    pub async fn column_count(&self, reference: &FileRef) -> Result<u32> {
+        let first = self.column(reference, 0, 0).await?;
+        let (entry, _) = map::read_slot(&read_one(&*first.source, reference.map.0, 0..SLOT_BYTES).await?)?;
+        Ok((entry.start / SLOT_BYTES) as u32)
+    }
+
+    fn file(&self, reference: &FileRef) -> Arc<File> {
+        let mut open = lock(&self.open);
+        let slot = open.entry(reference.path.clone()).or_default();
+        slot.upgrade().unwrap_or_else(|| {
+            let path = self.store.locate(&reference.path);
+            let file = Arc::new(File { path, reference: reference.clone(), opened: OnceCell::new() });
+            *slot = Arc::downgrade(&file);
+            file
+        })
+    }
+
+    async fn open(&self, file: &File) -> Result<(Arc<dyn Source>, Option<Bytes>)> {
+        let FileRef { size, map: (offset, len), .. } = file.reference;
+        if offset.saturating_add(len) > size || len == 0 {
+            return Err(Error::corrupt("its page map lies past its end").in_file(&file.path));
+        }
+        let source = self.store.storage.open(&file.path, size).await?;
+        let whole_map =
+            if len <= WHOLE_MAP_BYTES { Some(read_one(&*source, offset, 0..len).await?) } else { None };
+        Ok((source, whole_map))
+    }
+}
+
+async fn read_one(source: &dyn Source, base: u64, range: Range<u64>) -> Result<Bytes> {
+    let range = base + range.start..base + range.end;
+    let bytes = source.read(std::slice::from_ref(&range)).await?.pop();
+    bytes
+        .filter(|bytes| bytes.len() as u64 == range.end - range.start)
+        .ok_or_else(|| Error::storage("a read was cut short"))
+}
+
+impl Column {
+    pub fn stats(&self, rows: Range<u32>) -> Stats {
+        self.map.stats(rows)
+    }
+
+    /// About how much memory `rows` take once decoded.
+    pub fn decoded_bytes(&self, rows: Range<u32>) -> u64 {
+        self.map.share(rows, |chunk| chunk.decoded_bytes)
+    }
+
+    /// About how much of the file `rows` take.
+    pub fn stored_bytes(&self, rows: Range<u32>) -> u64 {
+        self.map.stored_bytes(rows)
+    }
+
+    pub fn rows(&self) -> u32 {
+        self.map.rows()
+    }
+
+    pub fn damaged(&self, why: &str) -> Error {
+        Error::corrupt(why).in_file(&self.file.path)
+    }
+
+    /// The values of `rows`, in the type that the file was written with.
+    pub async fn read(&self, rows: &Rows) -> Result<ArrayRef> {
+        let data_type = &self.map.data_type;
+        let blame = |error: Error| error.in_file(&self.file.path);
+        let mut wanted = Vec::new();
+        for chunk in self.map.chunks_in(&rows.span()) {
+            let rows = rows.within(chunk.row_range());
+            if !rows.is_empty() {
+                let row_bytes =
+                    direct::plain_row_bytes(data_type).filter(|_| chunk.encoding == Encoding::Plain);
+                let leaves =
+                    chunk.leaves.iter().map(|leaf| pages::select(leaf, chunk.first_row, &rows, row_bytes));
+                wanted.push((chunk.encoding, leaves.collect::<Result<Vec<_>>>().map_err(blame)?, rows));
+            }
+        }
+        if wanted.is_empty() {
+            return Ok(new_empty_array(data_type));
+        }
+        let leaves = wanted.iter_mut().flat_map(|(_, leaves, _)| leaves).collect();
+        pages::fetch(&*self.source, leaves).await?;
+        let decoded = wanted.iter().map(|(encoding, leaves, rows)| match encoding {
+            Encoding::Stock => stock::decode(data_type, leaves, rows),
+            _ => direct::decode(data_type, *encoding, &leaves[0]),
+        });
+        let array = arrays::concat(&decoded.collect::<Result<Vec<_>>>().map_err(blame)?)?;
+        if array.len() == rows.len() { Ok(array) } else { Err(self.damaged("it has too few rows")) }
+    }
+}

@@ -1,0 +1,261 @@
+//! Writing one Parquet file, with its row groups encoded on all cores.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::{Field, Schema};
+use bytes::Bytes;
+use parquet::arrow::{ARROW_SCHEMA_META_KEY, encode_arrow_schema};
+use parquet::file::metadata::{
+    ColumnChunkMetaData, FileMetaData, KeyValue, ParquetMetaData, ParquetMetaDataWriter, RowGroupMetaData,
+};
+use parquet::schema::types::SchemaDescPtr;
+
+use super::chunk::EncodedChunk;
+use super::map::{self, ColumnMap};
+use super::{Kind, Staging, direct, stock};
+use crate::format::{FileRef, Slice, Stats};
+use crate::store::Sink;
+use crate::task::{self, Task};
+use crate::{Result, arrays};
+
+/// The most decoded bytes in a row group, or in a batch of a scan, unless one row has more.
+pub(crate) const GROUP_BYTES: usize = 64 << 20;
+/// Less than this is encoded sooner than it is handed to another thread.
+const TASK_BYTES: usize = 256 << 10;
+
+/// Per column, the arrays that make up its part of a row group.
+type Pieces = Vec<Vec<ArrayRef>>;
+
+enum Encoding {
+    Done(Vec<EncodedChunk>),
+    Running(Vec<Task<Vec<EncodedChunk>>>),
+}
+
+pub(crate) struct FileWriter {
+    path: Arc<str>,
+    sink: Box<dyn Sink>,
+    schema: Schema,
+    descriptor: SchemaDescPtr,
+    group_rows: usize,
+    pending: Pieces,
+    pending_rows: usize,
+    pending_bytes: usize,
+    encoding: VecDeque<Encoding>,
+    /// Bytes that have their place in the file, and go out with the next write.
+    unsent: Vec<Bytes>,
+    offset: u64,
+    columns: Vec<ColumnMap>,
+    groups: Vec<RowGroupMetaData>,
+    rows: u32,
+    decoded_bytes: u64,
+}
+
+/// A finished file.
+pub(crate) struct Written {
+    pub file: FileRef,
+    columns: Vec<ColumnMap>,
+}
+
+impl FileWriter {
+    /// Starts a file whose columns have these names and stored types.
+    pub async fn create(staging: &Staging, kind: Kind, fields: Vec<Field>) -> Result<Self> {
+        let schema = Schema::new(fields);
+        let descriptor = stock::descriptor(&schema)?;
+        let (path, sink) = staging.create(kind).await?;
+        let empty_map =
+            |field: &Arc<Field>| ColumnMap { data_type: field.data_type().clone(), chunks: Vec::new() };
+        Ok(Self {
+            path,
+            sink,
+            descriptor,
+            group_rows: staging.store.options.group_rows.max(1) as usize,
+            pending: vec![Vec::new(); schema.fields.len()],
+            pending_rows: 0,
+            pending_bytes: 0,
+            encoding: VecDeque::new(),
+            unsent: vec![Bytes::from_static(b"PAR1")],
+            offset: 4,
+            columns: schema.fields.iter().map(empty_map).collect(),
+            groups: Vec::new(),
+            rows: 0,
+            decoded_bytes: 0,
+            schema,
+        })
+    }
+
+    pub fn rows(&self) -> u32 {
+        self.rows
+    }
+
+    pub fn decoded_bytes(&self) -> u64 {
+        self.decoded_bytes
+    }
+
+    /// Appends rows. The arrays have the file's types, and one length.
+    pub async fn write(&mut self, columns: &[ArrayRef]) -> Result<()> {
+        let (mut start, len) = (0, columns.first().map_or(0, |column| column.len()));
+        while start < len {
+            let room = (self.group_rows - self.pending_rows).min(len - start);
+            let bytes_of_first = |rows| arrays::bytes_of_all(columns, start..start + rows);
+            let rows = arrays::rows_that_fit(room, GROUP_BYTES, bytes_of_first);
+            let bytes = bytes_of_first(rows);
+            if self.pending_bytes + bytes > GROUP_BYTES {
+                self.end_group().await?;
+            }
+            self.pending
+                .iter_mut()
+                .zip(columns)
+                .for_each(|(pieces, column)| pieces.push(column.slice(start, rows)));
+            self.pending_rows += rows;
+            self.pending_bytes += bytes;
+            self.rows += rows as u32;
+            self.decoded_bytes += bytes as u64;
+            start += rows;
+            if self.pending_rows == self.group_rows {
+                self.end_group().await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the next row start a row group.
+    pub async fn end_group(&mut self) -> Result<()> {
+        if self.pending_rows > 0 {
+            let pieces = std::mem::replace(&mut self.pending, vec![Vec::new(); self.columns.len()]);
+            self.encoding.push_back(encode(pieces, self.pending_bytes)?);
+            (self.pending_rows, self.pending_bytes) = (0, 0);
+        }
+        while self.encoding.len() > task::cores().min(4) {
+            self.place_next_group().await?;
+            self.sink.write(std::mem::take(&mut self.unsent)).await?;
+        }
+        Ok(())
+    }
+
+    /// Writes the rest, the page map and the footer, and makes the file durable.
+    pub async fn finish(mut self) -> Result<Written> {
+        self.end_group().await?;
+        while !self.encoding.is_empty() {
+            self.place_next_group().await?;
+        }
+        let page_map = map::write(&self.columns)?;
+        let map = (self.offset, page_map.len() as u64);
+        self.place(page_map.into());
+
+        let arrow_schema = KeyValue::new(ARROW_SCHEMA_META_KEY.into(), encode_arrow_schema(&self.schema));
+        let created_by = concat!("tarsia version ", env!("CARGO_PKG_VERSION")).to_owned();
+        let descriptor = self.descriptor.clone();
+        let about = FileMetaData::new(
+            2,
+            self.rows.into(),
+            Some(created_by),
+            Some(vec![arrow_schema]),
+            descriptor,
+            None,
+        );
+        let mut footer = Vec::new();
+        ParquetMetaDataWriter::new(
+            &mut footer,
+            &ParquetMetaData::new(about, std::mem::take(&mut self.groups)),
+        )
+        .finish()?;
+        self.place(footer.into());
+
+        self.sink.write(self.unsent).await?;
+        self.sink.finish().await?;
+        Ok(Written { file: FileRef { path: self.path, size: self.offset, map }, columns: self.columns })
+    }
+
+    fn place(&mut self, bytes: Bytes) {
+        self.offset += bytes.len() as u64;
+        self.unsent.push(bytes);
+    }
+
+    async fn place_next_group(&mut self) -> Result<()> {
+        let chunks = match self.encoding.pop_front() {
+            None => return Ok(()),
+            Some(Encoding::Done(chunks)) => chunks,
+            Some(Encoding::Running(tasks)) => {
+                futures::future::try_join_all(tasks).await?.into_iter().flatten().collect()
+            }
+        };
+        let mut footer = Vec::with_capacity(self.descriptor.num_columns());
+        let rows = chunks.first().map_or(0, |chunk| chunk.map.rows);
+        for (index, chunk) in chunks.into_iter().enumerate() {
+            self.place_chunk(index, chunk, &mut footer)?;
+        }
+        let bytes = footer.iter().map(ColumnChunkMetaData::uncompressed_size).sum();
+        let group = RowGroupMetaData::builder(self.descriptor.clone()).set_num_rows(rows.into());
+        self.groups.push(group.set_total_byte_size(bytes).set_column_metadata(footer).build()?);
+        Ok(())
+    }
+
+    fn place_chunk(
+        &mut self,
+        column: usize,
+        chunk: EncodedChunk,
+        footer: &mut Vec<ColumnChunkMetaData>,
+    ) -> Result<()> {
+        let compression = chunk.compression();
+        let mut map = chunk.map;
+        map.first_row = self.columns[column].rows();
+        for mut leaf in chunk.leaves {
+            let padding = self.offset.next_multiple_of(direct::ALIGNMENT) - self.offset;
+            self.place(Bytes::from_static(&[0; direct::ALIGNMENT as usize][..padding as usize]));
+            let start = self.offset;
+            leaf.parts.into_iter().for_each(|part| self.place(part));
+            leaf.map.dictionary.iter_mut().chain(&mut leaf.map.pages).for_each(|page| page.offset += start);
+            map.leaves.push(leaf.map);
+            let about = ColumnChunkMetaData::builder(self.descriptor.column(footer.len()))
+                .set_encodings(leaf.encodings)
+                .set_compression(compression)
+                .set_num_values(leaf.levels as i64)
+                .set_total_compressed_size(leaf.len as i64)
+                .set_total_uncompressed_size(leaf.raw_len as i64)
+                .set_dictionary_page_offset((leaf.data_offset > 0).then_some(start as i64))
+                .set_data_page_offset((start + leaf.data_offset) as i64);
+            footer.push(about.build()?);
+        }
+        self.columns[column].chunks.push(map);
+        Ok(())
+    }
+}
+
+/// Starts on a row group, its columns spread over several tasks.
+fn encode(mut pieces: Pieces, bytes: usize) -> Result<Encoding> {
+    fn encode_all(pieces: &[Vec<ArrayRef>]) -> Result<Vec<EncodedChunk>> {
+        pieces.iter().map(|column| EncodedChunk::new(&arrays::concat(column)?)).collect()
+    }
+    if bytes < TASK_BYTES {
+        return encode_all(&pieces).map(Encoding::Done);
+    }
+    let columns_per_task = pieces.len().div_ceil((bytes / TASK_BYTES).min(2 * task::cores()));
+    let mut tasks = Vec::new();
+    while !pieces.is_empty() {
+        let share: Pieces = pieces.drain(..columns_per_task.min(pieces.len())).collect();
+        tasks.push(task::spawn(async move { encode_all(&share) }));
+    }
+    Ok(Encoding::Running(tasks))
+}
+
+impl Written {
+    /// The bounds of each whole column.
+    pub fn stats(&self) -> impl Iterator<Item = Stats> {
+        self.columns.iter().map(|column| column.stats(0..column.rows()))
+    }
+
+    pub fn slice(&self, column: usize, rows: Range<u32>) -> Slice {
+        let map = &self.columns[column];
+        Slice {
+            file: self.file.clone(),
+            column: column as u32,
+            start: rows.start,
+            rows: rows.len() as u32,
+            bytes: map.stored_bytes(rows.clone()),
+            bounds: map.stats(rows).to_text().into(),
+        }
+    }
+}

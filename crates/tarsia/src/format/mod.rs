@@ -1,0 +1,22 @@
+//! The plain data types of `format-spec.md`. Nothing here does I/O.
+
+pub(crate) mod envelope;
+mod literal;
+mod partition;
+mod record;
+mod schema;
+mod segment;
+mod state;
+mod stats;
+pub(crate) mod types;
+pub(crate) mod varint;
+
+pub(crate) use literal::Literal;
+pub(crate) use partition::{Calendar, PartitionField};
+pub use partition::{PARTITION_DATE, PARTITION_TIME, Period};
+pub(crate) use record::{Action, Entry, Fold, Record};
+pub use schema::ROW_ID;
+pub(crate) use schema::{Field, FieldId, Schema, fold_case};
+pub(crate) use segment::{Deletes, FileRef, LOGGED_BOUNDS, Layer, RowId, RowMap, Segment, SegmentId, Slice};
+pub(crate) use state::{Definition, State};
+pub(crate) use stats::{Bound, Stats};

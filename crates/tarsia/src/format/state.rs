@@ -1,0 +1,277 @@
+//! A whole table version, and how a record turns it into the next.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Action, Field, FieldId, Fold, Layer, PartitionField, Record, RowMap, Schema, Segment, SegmentId,
+};
+use crate::{Error, Result};
+
+/// How many callers' request ids a table remembers.
+const REMEMBERED_REQUESTS: usize = 10_000;
+
+/// What `CREATE TABLE` declares.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Definition {
+    pub schema: Arc<Schema>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub partition_by: Vec<PartitionField>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cluster_by: Vec<FieldId>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub properties: BTreeMap<String, String>,
+}
+
+impl Definition {
+    /// Whether a property that takes `true` or `false` is on.
+    pub fn flag(&self, name: &str, default: bool) -> bool {
+        self.properties.get(name).map_or(default, |value| value.eq_ignore_ascii_case("true"))
+    }
+
+    pub fn partitions_on(&self, field: FieldId) -> bool {
+        self.partition_by.iter().any(|part| part.source == Some(field))
+    }
+}
+
+/// The contents of a checkpoint.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct State {
+    pub version: u64,
+    pub txn: String,
+    pub time: i64,
+    pub checkpoint: u64,
+    /// Empty before the table is created and after it is dropped.
+    pub table_id: String,
+    pub name: String,
+    pub definition: Definition,
+    /// By ascending id.
+    pub segments: Vec<Arc<Segment>>,
+    pub next_field: FieldId,
+    pub next_segment: SegmentId,
+    /// Untagged versions below this one have been vacuumed.
+    pub oldest: u64,
+    pub tags: BTreeMap<String, u64>,
+    /// Oldest first.
+    pub row_maps: Vec<Arc<RowMap>>,
+    /// Callers' request ids, with the version that each made.
+    pub requests: Arc<VecDeque<(String, u64)>>,
+    /// What a writer must understand, gathered from the files that this state was read from.
+    #[serde(skip)]
+    pub writer_features: Vec<String>,
+}
+
+impl State {
+    pub fn exists(&self) -> bool {
+        !self.table_id.is_empty()
+    }
+
+    pub fn schema(&self) -> &Schema {
+        &self.definition.schema
+    }
+
+    /// The field that a user named.
+    pub fn field(&self, name: &str) -> Result<&Field> {
+        let unknown = || Error::invalid(format!("table {:?} has no column {name:?}", self.name));
+        self.schema().find(name).ok_or_else(unknown)
+    }
+
+    pub fn segment(&self, id: SegmentId) -> Option<&Arc<Segment>> {
+        self.index_of(id).ok().map(|index| &self.segments[index])
+    }
+
+    pub fn live_rows(&self) -> u64 {
+        self.segments.iter().map(|segment| u64::from(segment.live_rows())).sum()
+    }
+
+    /// Fails if vacuum may have deleted files of `version`.
+    pub fn check_kept(&self, version: u64) -> Result<()> {
+        if version >= self.oldest || self.tags.values().any(|&tagged| tagged == version) {
+            return Ok(());
+        }
+        Err(Error::not_found(format!(
+            "version {version} of table {:?} was removed by VACUUM or DROP; the oldest kept is {}",
+            self.name, self.oldest
+        )))
+    }
+
+    /// The path and size of every file that this version needs, with repeats.
+    pub fn files(&self) -> impl Iterator<Item = (&Arc<str>, u64)> {
+        let maps = self.row_maps.iter().map(|map| (&map.file.path, map.file.size));
+        self.segments.iter().flat_map(|segment| segment.files()).chain(maps)
+    }
+
+    /// Moves on to the version that `record` made.
+    pub fn advance(&mut self, record: &Record) -> Result<()> {
+        for action in &record.actions {
+            self.apply(action, record.version)?;
+        }
+        for fold in &record.folds {
+            self.fold(fold)?;
+        }
+        if record.table_id != self.table_id {
+            return Err(Error::corrupt("the record belongs to another table"));
+        }
+        self.stamp(record);
+        Ok(())
+    }
+
+    /// Takes on a record's identity, once its changes are applied.
+    pub fn stamp(&mut self, record: &Record) {
+        if let Some(request) = &record.request {
+            let requests = Arc::make_mut(&mut self.requests);
+            requests.push_back((request.clone(), record.version));
+            requests.drain(..requests.len().saturating_sub(REMEMBERED_REQUESTS));
+        }
+        self.txn.clone_from(&record.txn);
+        (self.version, self.time, self.checkpoint) = (record.version, record.time, record.checkpoint);
+    }
+
+    /// Applies one action of the commit that makes `version`.
+    pub fn apply(&mut self, action: &Action, version: u64) -> Result<()> {
+        match action {
+            Action::Create { table_id, name, definition } => {
+                self.start_over(table_id, definition.clone());
+                self.name.clone_from(name);
+                self.note_fields();
+            }
+            Action::Drop => {
+                self.start_over("", Definition::default());
+                self.tags.clear();
+            }
+            Action::AddFields(added) => {
+                if added.first().is_some_and(|field| field.id < self.next_field) {
+                    return Err(Error::corrupt("a field id is used twice"));
+                }
+                self.edit_fields(|fields| fields.extend_from_slice(added))?;
+                self.note_fields();
+            }
+            Action::DropField(id) => {
+                self.edit_fields(|fields| fields.retain(|field| field.id != *id))?;
+                for segment in self.segments.iter_mut().filter(|s| s.layers.contains_key(id)) {
+                    Arc::make_mut(segment).layers.remove(id);
+                }
+            }
+            Action::RenameField { id, name } => {
+                self.edit_field(*id, |field| field.name.clone_from(name))?;
+            }
+            Action::WidenField { id, data_type } => {
+                self.edit_field(*id, |field| field.data_type = data_type.clone())?;
+            }
+            Action::SetProperties(properties) => self.definition.properties.extend(properties.clone()),
+            Action::AddSegment(segment) => self.add_segment(segment)?,
+            Action::AddLayers { segment, layers } => self.add_layers(*segment, layers)?,
+            Action::Delete { segment, deletes, .. } => {
+                let index = self.index_of(*segment)?;
+                match deletes {
+                    Some(_) => Arc::make_mut(&mut self.segments[index]).deletes.clone_from(deletes),
+                    None => drop(self.segments.remove(index)),
+                }
+            }
+            Action::Rewrite { from, into, map } => {
+                from.iter().try_for_each(|id| self.index_of(*id).map(drop))?;
+                self.segments.retain(|segment| from.binary_search(&segment.id).is_err());
+                into.iter().try_for_each(|segment| self.add_segment(segment))?;
+                let into = into.iter().map(|segment| (segment.id, segment.rows)).collect();
+                let (file, from) = (map.clone(), from.clone());
+                self.row_maps.push(Arc::new(RowMap { version, file, from, into, reversed: false }));
+            }
+            Action::Restore { version: restored, definition, segments } => {
+                self.check_kept(*restored)?;
+                (self.definition, self.segments) = (definition.clone(), segments.clone());
+                let undone = self.row_maps.iter().rev().take_while(|map| map.version > *restored);
+                let back = |map: &RowMap| RowMap { version, reversed: !map.reversed, ..map.clone() };
+                let undone: Vec<_> = undone.map(|map| Arc::new(back(map))).collect();
+                self.row_maps.extend(undone);
+            }
+            Action::Tag { name, version } => {
+                self.check_kept(*version)?;
+                if self.tags.insert(name.clone(), *version).is_some() {
+                    return Err(Error::invalid(format!("the tag {name:?} already exists")));
+                }
+            }
+            Action::DropTag(name) => {
+                self.tags.remove(name).ok_or_else(|| Error::not_found(format!("no tag {name:?}")))?;
+            }
+            Action::Expire(oldest) => {
+                self.oldest = self.oldest.max(*oldest);
+                let first_kept = self.tags.values().fold(self.oldest, |first, &tag| first.min(tag));
+                self.row_maps.retain(|map| map.version > first_kept);
+            }
+        }
+        Ok(())
+    }
+
+    /// Where the layers that `fold` replaces lie, if they are still there and adjacent.
+    pub fn locate(&self, fold: &Fold) -> Option<usize> {
+        let stack = self.segment(fold.segment)?.stack(fold.field);
+        let at = stack.windows(fold.replaces.len().max(1)).position(|run| run == fold.replaces)?;
+        (at == 0 || !fold.with.covers_all()).then_some(at)
+    }
+
+    pub fn fold(&mut self, fold: &Fold) -> Result<()> {
+        let at = self.locate(fold).ok_or_else(|| Error::corrupt("a fold names unknown layers"))?;
+        let index = self.index_of(fold.segment)?;
+        let stack = Arc::make_mut(&mut self.segments[index]).layers.entry(fold.field).or_default();
+        Arc::make_mut(stack).splice(at..at + fold.replaces.len(), [fold.with.clone()]);
+        Ok(())
+    }
+
+    fn start_over(&mut self, table_id: &str, definition: Definition) {
+        (self.table_id, self.definition) = (table_id.into(), definition);
+        self.segments.clear();
+        self.row_maps.clear();
+    }
+
+    fn index_of(&self, id: SegmentId) -> Result<usize> {
+        let found = self.segments.binary_search_by_key(&id, |segment| segment.id);
+        found.map_err(|_| Error::corrupt(format!("there is no segment {id}")))
+    }
+
+    fn add_segment(&mut self, segment: &Arc<Segment>) -> Result<()> {
+        if segment.id < self.next_segment || segment.id == SegmentId::MAX {
+            return Err(Error::corrupt(format!("segment id {} is not free", segment.id)));
+        }
+        if segment.partition.len() != self.definition.partition_by.len() {
+            return Err(Error::corrupt("a segment does not fit the partition spec"));
+        }
+        self.next_segment = segment.id + 1;
+        self.segments.push(segment.clone());
+        Ok(())
+    }
+
+    fn add_layers(&mut self, segment: SegmentId, layers: &[(FieldId, Layer)]) -> Result<()> {
+        let index = self.index_of(segment)?;
+        let segment = Arc::make_mut(&mut self.segments[index]);
+        for (field, layer) in layers {
+            let misfit = matches!(layer, Layer::Dense(slice) if slice.rows != segment.rows);
+            if misfit || self.definition.schema.by_id(*field).is_none() {
+                return Err(Error::corrupt(format!("a layer of field {field} does not fit")));
+            }
+            let stack = segment.layers.entry(*field).or_default();
+            if layer.covers_all() {
+                *stack = Arc::default();
+            }
+            Arc::make_mut(stack).push(layer.clone());
+        }
+        Ok(())
+    }
+
+    fn note_fields(&mut self) {
+        let after_last = self.schema().fields().last().map_or(0, |field| field.id.saturating_add(1));
+        self.next_field = self.next_field.max(after_last);
+    }
+
+    fn edit_fields(&mut self, edit: impl FnOnce(&mut Vec<Field>)) -> Result<()> {
+        let mut fields = self.schema().fields().to_vec();
+        edit(&mut fields);
+        self.definition.schema = Arc::new(Schema::new(fields)?);
+        Ok(())
+    }
+
+    fn edit_field(&mut self, id: FieldId, edit: impl Fn(&mut Field)) -> Result<()> {
+        self.edit_fields(|fields| fields.iter_mut().filter(|field| field.id == id).for_each(edit))
+    }
+}

@@ -1,0 +1,49 @@
+//! A table format and embedded engine for wide tables whose columns keep changing.
+//!
+//! Base files are immutable Parquet. An update writes only the cells that it sets, into sidecar
+//! files keyed by row position, and a scan lays those over the base.
+//!
+//! Open a [`Database`], and from it a [`Table`]. Read a [`Snapshot`] of the table with a [`Scan`],
+//! and change it in a [`Transaction`]. Every call needs a Tokio runtime with its timer enabled, and
+//! uses as many cores as that has workers. `examples/embed.rs` is a whole program.
+
+mod arrays;
+pub mod cast;
+mod data;
+mod database;
+mod error;
+mod file;
+mod filter;
+mod format;
+mod inspect;
+mod layer;
+mod log;
+mod monitor;
+mod ops;
+mod partition;
+pub mod properties;
+mod rows;
+mod scan;
+mod snapshot;
+pub mod store;
+mod table;
+mod task;
+mod txn;
+
+pub use arrow;
+pub use data::Data;
+pub use database::Database;
+pub use error::{Error, ErrorKind, Result};
+pub use filter::{ColumnName, Comparison, Expression, Filter, Value, col, computed};
+pub use format::{PARTITION_DATE, PARTITION_TIME, Period, ROW_ID};
+pub use inspect::{ColumnInfo, FileInfo, HistoryEntry, Verification};
+pub use monitor::Monitor;
+pub use object_store;
+pub use ops::vacuum::Vacuumed;
+pub use ops::{Change, NewColumn, NewValue, Optimize, Overwrite, Sorter, TableSpec};
+pub use scan::{Batches, Estimate, Scan};
+pub use snapshot::{PartitionBy, Snapshot};
+pub use store::Options;
+pub use table::{Table, Version};
+pub use tokio;
+pub use txn::{Commit, Savepoint, Transaction};

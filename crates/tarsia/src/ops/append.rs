@@ -1,0 +1,199 @@
+//! Adding rows.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::row::{RowConverter, SortField};
+use foldhash::HashMap;
+use futures::{StreamExt, TryStreamExt};
+
+use super::held::{Held, Place};
+use super::segments::SegmentWriter;
+use crate::file::{GROUP_BYTES, Staging};
+use crate::format::{Action, Field, Literal, Segment, State, fold_case};
+use crate::partition::Partitioning;
+use crate::{Data, Error, Monitor, Result, Transaction, arrays, cast, task};
+
+impl Transaction {
+    /// Adds rows. A column may be left out only if it has a default.
+    pub async fn append(&mut self, data: impl Into<Data>) -> Result<()> {
+        let (mut txn, mut batches) = (self.fork("APPEND"), data.into().open()?);
+        let mut appender = Appender::new(&txn)?;
+        while let Some(batch) = batches.try_next().await? {
+            appender.write_batch(&batch).await?;
+        }
+        txn.draft.report.rows_changed += txn.add_segments(appender.finish().await?)?;
+        self.join(txn)
+    }
+
+    /// Numbers new segments and adds them. Returns how many live rows they have.
+    pub(super) fn add_segments(&mut self, segments: Vec<Segment>) -> Result<u64> {
+        let rows = segments.iter().map(|segment| u64::from(segment.live_rows())).sum();
+        for segment in segments {
+            self.push(Action::AddSegment(Arc::new(Segment {
+                id: self.draft.state.next_segment,
+                ..segment
+            })))?;
+        }
+        Ok(rows)
+    }
+}
+
+/// A caller's batch as pieces of a workable size, each with every column in its stored type.
+pub(super) fn conform<'a>(
+    state: &'a State,
+    batch: &'a RecordBatch,
+) -> Result<impl Iterator<Item = Result<Vec<ArrayRef>>> + 'a> {
+    let (fields, given) = (state.schema().fields(), batch.schema_ref().fields());
+    let mut sources: HashMap<_, usize> = HashMap::default();
+    for (index, column) in given.iter().enumerate() {
+        let field = match fields.get(index) {
+            Some(field) if field.name == *column.name() => field,
+            _ => state.field(column.name())?,
+        };
+        if sources.insert(field.id, index).is_some() {
+            return Err(Error::invalid(format!(
+                "the data has two columns named {:?}",
+                fold_case(column.name())
+            )));
+        }
+    }
+    if let Some(missing) =
+        fields.iter().find(|field| !sources.contains_key(&field.id) && field.default.is_none())
+    {
+        return Err(Error::invalid(format!(
+            "the data lacks the column {:?} of table {:?}",
+            missing.name, state.name
+        )));
+    }
+    let column = move |field: &Field, start, rows| match sources.get(&field.id) {
+        Some(&index) => cast::conform(&batch.column(index).slice(start, rows), field),
+        None => arrays::repeat(&field.default_value()?, rows),
+    };
+    Ok(pieces(batch)
+        .map(move |rows| fields.iter().map(|field| column(field, rows.start, rows.len())).collect()))
+}
+
+/// Cuts a batch into ranges of rows whose stored form fits a row group. An empty batch gives one.
+pub(super) fn pieces(batch: &RecordBatch) -> impl Iterator<Item = std::ops::Range<usize>> {
+    let mut next = Some(0);
+    std::iter::from_fn(move || {
+        let start = next?;
+        let most = (batch.num_rows() - start).min(1 << 20);
+        let end = start
+            + arrays::rows_that_fit(most, GROUP_BYTES, |rows| {
+                arrays::bytes_of_all(batch.columns(), start..start + rows)
+            });
+        next = Some(end).filter(|&end| end < batch.num_rows());
+        Some(start..end)
+    })
+}
+
+/// Turns rows into segments, each in its partition.
+///
+/// Rows of a partitioned table are held until the write buffer is full, and then written one
+/// partition after another. So any number of partitions, in any order, needs few open files.
+pub(super) struct Appender {
+    staging: Arc<Staging>,
+    state: Arc<State>,
+    partitioning: Partitioning,
+    /// The time partition of rows that arrive now.
+    pub arrival: Literal,
+    unpartitioned: SegmentWriter,
+    held: Held,
+    converter: Option<RowConverter>,
+    by_key: HashMap<Box<[u8]>, usize>,
+    partitions: Vec<(Vec<Literal>, Vec<Place>)>,
+    done: Vec<Segment>,
+}
+
+impl Appender {
+    pub fn new(txn: &Transaction) -> Result<Self> {
+        let state = txn.state();
+        let partitioning = Partitioning::new(&state.definition)?;
+        Ok(Self {
+            staging: txn.staging.clone(),
+            arrival: partitioning.arrival(txn.store().storage.now())?,
+            unpartitioned: SegmentWriter::new(&txn.staging, &state.definition.schema, Vec::new()),
+            state,
+            partitioning,
+            held: Held::default(),
+            converter: None,
+            by_key: HashMap::default(),
+            partitions: Vec::new(),
+            done: Vec::new(),
+        })
+    }
+
+    pub async fn write_batch(&mut self, batch: &RecordBatch) -> Result<()> {
+        let state = self.state.clone();
+        for columns in conform(&state, batch)? {
+            self.write(columns?).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes every column, in its stored type.
+    pub async fn write(&mut self, columns: Vec<ArrayRef>) -> Result<()> {
+        let rows = columns[0].len();
+        Monitor::add_rows(rows);
+        if self.state.definition.partition_by.is_empty() {
+            return self.unpartitioned.write(&columns).await;
+        }
+        let keys = self.partitioning.keys(&columns, &self.arrival)?;
+        let converter = match &mut self.converter {
+            Some(converter) => converter,
+            slot => slot.insert(RowConverter::new(
+                keys.iter().map(|key| SortField::new(key.data_type().clone())).collect(),
+            )?),
+        };
+        let batch = self.held.push(columns, rows);
+        for (row, key) in converter.convert_columns(&keys)?.iter().enumerate() {
+            let index = match self.by_key.get(key.data()) {
+                Some(&index) => index,
+                None => {
+                    let values =
+                        keys.iter().map(|key| Literal::of(&key.slice(row, 1))).collect::<Result<_>>()?;
+                    self.partitions.push((values, Vec::new()));
+                    *self.by_key.entry(key.data().into()).or_insert(self.partitions.len() - 1)
+                }
+            };
+            self.partitions[index].1.push((batch, row));
+        }
+        if self.held.bytes() >= self.staging.store.options.write_buffer_bytes {
+            self.write_held().await
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The new segments, whose ids are still to be set.
+    pub async fn finish(mut self) -> Result<Vec<Segment>> {
+        self.write_held().await?;
+        self.done.extend(self.unpartitioned.finish().await?);
+        Ok(self.done)
+    }
+
+    async fn write_held(&mut self) -> Result<()> {
+        self.by_key.clear();
+        let (held, store) = (Arc::new(std::mem::take(&mut self.held)), &self.staging.store);
+        let rows_per_gather = held.rows_per_gather(store.options.group_rows);
+        let partitions = futures::stream::iter(std::mem::take(&mut self.partitions)).map(Ok);
+        let written =
+            task::map_ordered(partitions, store.read_ahead(), |(partition, places): (_, Vec<Place>)| {
+                let (held, mut writer) = (
+                    held.clone(),
+                    SegmentWriter::new(&self.staging, &self.state.definition.schema, partition),
+                );
+                async move {
+                    for places in places.chunks(rows_per_gather) {
+                        writer.write(&held.gather(places)?).await?;
+                    }
+                    writer.finish().await
+                }
+            });
+        let segments: Vec<_> = written.boxed().try_concat().await?;
+        self.done.extend(segments);
+        Ok(())
+    }
+}

@@ -1,0 +1,337 @@
+//! Updating and deleting rows by address, in any order.
+//!
+//! New values are held in memory, put in order of position, and written as layers. When the write
+//! buffer fills up, what is held becomes patches. A row is changed at most once, so those never
+//! overlap, and the commit folds them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, RecordBatch, UInt64Array};
+use arrow::util::display::array_value_to_string;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use roaring::RoaringBitmap;
+
+use super::append::{Appender, pieces};
+use super::held::{Held, Place};
+use super::translate::Translator;
+use super::update::assigned_fields;
+use crate::file::{Staging, bitmap};
+use crate::format::{Field, FieldId, Layer, RowId, Segment, SegmentId, State};
+use crate::layer::{LayerWriter, Shape};
+use crate::rows::Rows;
+use crate::store::Store;
+use crate::{Error, Monitor, Result, Transaction, cast, task};
+
+/// Some rows' part in [`Transaction::change_rows`].
+#[derive(Clone, Debug)]
+pub enum Change {
+    /// Sets the columns of `values`, row for row. Two changes of one row are an error.
+    Update {
+        /// The `_rowid` of each row.
+        rows: UInt64Array,
+        /// The columns to set.
+        values: RecordBatch,
+        /// Columns that identify each row to the user, for that error to show.
+        keys: Option<RecordBatch>,
+    },
+    /// Deletes rows.
+    Delete {
+        /// The `_rowid` of each row.
+        rows: UInt64Array,
+        /// As for an update. Without them, deleting a row twice is not an error.
+        keys: Option<RecordBatch>,
+    },
+    /// Adds rows, as [`Transaction::append`] does.
+    Insert(RecordBatch),
+}
+
+impl Change {
+    /// An update with no keys to show.
+    pub fn update(rows: UInt64Array, values: RecordBatch) -> Self {
+        Self::Update { rows, values, keys: None }
+    }
+
+    /// A delete in which a row may repeat.
+    pub fn delete(rows: UInt64Array) -> Self {
+        Self::Delete { rows, keys: None }
+    }
+}
+
+impl Transaction {
+    /// Applies changes by row address, in any order. Rows that are already deleted count as
+    /// unmatched. Addresses from before a rewrite are translated.
+    pub async fn change_rows(&mut self, changes: impl Stream<Item = Result<Change>> + Send) -> Result<()> {
+        let mut txn = self.fork("CHANGE ROWS");
+        let (before, mut changes) = (txn.draft.clone(), std::pin::pin!(changes));
+        let (mut addresses, mut appender) = (Addresses::new(txn.store(), txn.state()), Appender::new(&txn)?);
+        let (mut updates, mut deletes, mut layers) =
+            (Vec::<Updates>::new(), BTreeMap::<_, RoaringBitmap>::new(), Vec::new());
+        while let Some(change) = changes.try_next().await? {
+            match change {
+                Change::Insert(batch) => appender.write_batch(&batch).await?,
+                Change::Delete { rows, keys } => {
+                    for (slot, position, _) in addresses.claim(&rows, keys.as_ref(), keys.is_some()).await? {
+                        deletes
+                            .entry(addresses.slots[slot as usize].segment.id)
+                            .or_default()
+                            .insert(position);
+                    }
+                }
+                Change::Update { rows, values, keys } => {
+                    if rows.len() != values.num_rows() {
+                        return Err(Error::invalid(format!(
+                            "{} row addresses come with {} rows of values",
+                            rows.len(),
+                            values.num_rows()
+                        )));
+                    }
+                    let fields = assigned_fields(
+                        &before.state,
+                        values.schema_ref().fields.iter().map(|field| field.name().as_str()),
+                    )?;
+                    let index =
+                        updates.iter().position(|known| known.fields == fields).unwrap_or(updates.len());
+                    if index == updates.len() {
+                        updates.push(Updates { fields, ..Updates::default() });
+                    }
+                    updates[index].hold(&values, addresses.claim(&rows, keys.as_ref(), true).await?)?;
+                    if updates.iter().map(|set| set.held.bytes()).sum::<usize>()
+                        >= txn.store().options.write_buffer_bytes
+                    {
+                        for set in &mut updates {
+                            layers.extend(set.write(&txn.staging, &addresses.slots).await?);
+                        }
+                    }
+                }
+            }
+        }
+        for set in &mut updates {
+            layers.extend(set.write(&txn.staging, &addresses.slots).await?);
+        }
+        txn.add_layers(layers)?;
+        let fields: BTreeMap<_, _> =
+            updates.iter().flat_map(|set| &set.fields).map(|field| (field.id, field.clone())).collect();
+        txn.finish_update(
+            before,
+            &fields.into_values().collect::<Vec<_>>(),
+            updates.iter().map(|set| set.rows).sum(),
+        )
+        .await?;
+        let deleted = txn
+            .delete_rows(deletes.into_iter().map(|(id, positions)| (id, Some(positions))).collect(), false)
+            .await?;
+        let inserted = txn.add_segments(appender.finish().await?)?;
+        txn.draft.report.rows_matched += deleted;
+        txn.draft.report.rows_changed += deleted + inserted;
+        txn.draft.report.rows_unmatched += addresses.unmatched;
+        self.join(txn)
+    }
+}
+
+/// A segment that changes have named.
+struct Slot {
+    segment: Arc<Segment>,
+    deleted: RoaringBitmap,
+    /// One bit for each position.
+    claimed: Vec<u64>,
+}
+
+/// A slot, a position in its segment, and the row of the change that names it.
+type Claim = (u32, u32, u32);
+
+/// Resolves addresses, and sees to it that each row is changed once.
+struct Addresses {
+    store: Store,
+    state: Arc<State>,
+    translator: Translator,
+    slots: Vec<Slot>,
+    by_id: foldhash::HashMap<SegmentId, u32>,
+    unmatched: u64,
+}
+
+impl Addresses {
+    fn new(store: &Store, state: Arc<State>) -> Self {
+        let translator = Translator::new(store, &state);
+        Self {
+            store: store.clone(),
+            state,
+            translator,
+            slots: Vec::new(),
+            by_id: Default::default(),
+            unmatched: 0,
+        }
+    }
+
+    async fn claim(
+        &mut self,
+        rows: &UInt64Array,
+        keys: Option<&RecordBatch>,
+        only_once: bool,
+    ) -> Result<Vec<Claim>> {
+        if rows.null_count() > 0 {
+            return Err(Error::invalid("a _rowid is NULL"));
+        }
+        let mut claims = Vec::with_capacity(rows.len());
+        for (row, &address) in rows.values().iter().enumerate() {
+            let found = match self.by_id.get(&RowId(address).segment()) {
+                Some(&index) => Some((index, RowId(address).position())),
+                None => self.resolve(RowId(address)).await?,
+            };
+            let Some((index, position)) =
+                found.filter(|&(index, at)| !self.slots[index as usize].deleted.contains(at))
+            else {
+                self.unmatched += 1;
+                continue;
+            };
+            let slot = &mut self.slots[index as usize];
+            if position >= slot.segment.rows {
+                return Err(unknown_address(&self.state, RowId(address)));
+            }
+            let (word, bit) = (&mut slot.claimed[position as usize / 64], 1 << (position % 64));
+            if *word & bit == 0 {
+                *word |= bit;
+                claims.push((index, position, row as u32));
+            } else if only_once {
+                return Err(ambiguous(&self.state, address, keys, row));
+            }
+        }
+        Ok(claims)
+    }
+
+    /// `None` for a row that was deleted before a rewrite.
+    async fn resolve(&mut self, address: RowId) -> Result<Option<(u32, u32)>> {
+        let Some(now) = self.translator.translate(address).await? else { return Ok(None) };
+        let segment =
+            self.state.segment(now.segment()).ok_or_else(|| unknown_address(&self.state, address))?;
+        if !self.by_id.contains_key(&segment.id) {
+            let (deleted, claimed) =
+                (bitmap::read(&self.store, segment).await?, vec![0; (segment.rows as usize).div_ceil(64)]);
+            self.by_id.insert(segment.id, self.slots.len() as u32);
+            self.slots.push(Slot { segment: segment.clone(), deleted, claimed });
+        }
+        Ok(Some((self.by_id[&segment.id], now.position())))
+    }
+}
+
+fn unknown_address(state: &State, address: RowId) -> Error {
+    Error::invalid(format!(
+        "table {:?} has no row with the _rowid {}: it was deleted or moved, or read before the last VACUUM. Read the addresses again",
+        state.name, address.0
+    ))
+}
+
+fn ambiguous(state: &State, address: u64, keys: Option<&RecordBatch>, row: usize) -> Error {
+    let shown = keys
+        .filter(|keys| row < keys.num_rows())
+        .into_iter()
+        .flat_map(|keys| keys.schema_ref().fields.iter().zip(keys.columns()));
+    let shown: Vec<_> = shown
+        .map(|(field, key)| {
+            format!("{} = {}", field.name(), array_value_to_string(key, row).unwrap_or_default())
+        })
+        .collect();
+    let key = if shown.is_empty() { format!("_rowid = {address}") } else { shown.join(", ") };
+    Error::invalid(format!("more than one source row matches the row of table {:?} with {key}", state.name))
+}
+
+/// A position, and the batch and row that hold its new values.
+type Cell = (u32, u32, u32);
+
+/// New values for one set of fields.
+#[derive(Default)]
+struct Updates {
+    fields: Vec<Field>,
+    held: Held,
+    /// By slot.
+    cells: Vec<Vec<Cell>>,
+    rows: u64,
+}
+
+impl Updates {
+    fn hold(&mut self, values: &RecordBatch, claims: Vec<Claim>) -> Result<()> {
+        self.rows += claims.len() as u64;
+        Monitor::add_rows(claims.len());
+        let mut claims = claims.into_iter().peekable();
+        for rows in pieces(values) {
+            let conform =
+                |(column, field): (&ArrayRef, _)| cast::conform(&column.slice(rows.start, rows.len()), field);
+            let batch = self.held.push(
+                values.columns().iter().zip(&self.fields).map(conform).collect::<Result<_>>()?,
+                rows.len(),
+            );
+            while let Some((slot, position, row)) = claims.next_if(|claim| (claim.2 as usize) < rows.end) {
+                if self.cells.len() <= slot as usize {
+                    self.cells.resize(slot as usize + 1, Vec::new());
+                }
+                self.cells[slot as usize].push((position, batch as u32, row - rows.start as u32));
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes what is held.
+    async fn write(
+        &mut self,
+        staging: &Arc<Staging>,
+        slots: &[Slot],
+    ) -> Result<Vec<(SegmentId, Vec<(FieldId, Layer)>)>> {
+        let (held, ahead) = (Arc::new(std::mem::take(&mut self.held)), 2 * task::cores());
+        let step = held.rows_per_gather(staging.store.options.group_rows);
+        let by_segment = slots.iter().map(|slot| slot.segment.clone()).zip(std::mem::take(&mut self.cells));
+        let mut by_segment: Vec<_> = by_segment.filter(|(_, cells)| !cells.is_empty()).collect();
+        by_segment.sort_by_key(|(segment, _)| segment.id);
+
+        let sorted = task::map_ordered(
+            stream::iter(by_segment).map(Ok),
+            ahead,
+            |(segment, cells): (Arc<Segment>, _)| async move {
+                let cells = Arc::new(sort(cells, segment.rows));
+                Ok(stream::iter(
+                    (0..cells.len())
+                        .step_by(step)
+                        .map(move |start| Ok((segment.clone(), cells.clone(), start))),
+                ))
+            },
+        );
+        let gathered = task::map_ordered(
+            sorted.try_flatten(),
+            ahead,
+            |(segment, cells, start): (Arc<Segment>, Arc<Vec<Cell>>, usize)| {
+                let held = held.clone();
+                async move {
+                    let part = &cells[start..cells.len().min(start + step)];
+                    let places: Vec<Place> =
+                        part.iter().map(|&(_, batch, row)| (batch as usize, row as usize)).collect();
+                    let positions = Rows::from_sorted(part.iter().map(|cell| cell.0).collect::<Vec<_>>());
+                    Ok((Shape::of(&segment, cells.len()), segment, positions, held.gather(&places)?))
+                }
+            },
+        );
+        let (mut gathered, mut writer) = (gathered.boxed(), LayerWriter::new(staging, self.fields.clone()));
+        while let Some((shape, segment, positions, values)) = gathered.try_next().await? {
+            writer.write(&segment, shape, &positions, &values).await?;
+        }
+        writer.finish().await
+    }
+}
+
+/// Orders cells by their positions, which are distinct and below `rows`.
+fn sort(mut cells: Vec<Cell>, rows: u32) -> Vec<Cell> {
+    if cells.len() < rows as usize / 16 || cells.is_sorted() {
+        cells.sort_unstable_by_key(|cell| cell.0);
+        return cells;
+    }
+    const NONE: (u32, u32) = (u32::MAX, 0);
+    let mut by_position = vec![NONE; rows as usize];
+    for (position, batch, row) in cells.drain(..) {
+        by_position[position as usize] = (batch, row);
+    }
+    cells.extend(
+        (0..)
+            .zip(by_position)
+            .filter(|(_, place)| *place != NONE)
+            .map(|(position, (batch, row))| (position, batch, row)),
+    );
+    cells
+}

@@ -1,0 +1,186 @@
+//! Merging a field's layers into one. No row moves, no value changes, and base files stay.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::file::Files;
+use crate::format::{Action, Field, FieldId, Fold, Layer, Literal, Segment, SegmentId};
+use crate::layer::{LayerWriter, Shape, Stacks};
+use crate::rows::Rows;
+use crate::scan::{Columns, Plan, Target};
+use crate::{Result, Transaction};
+
+/// A stack with this many patches is folded by the update that made it so deep.
+const DEEP: usize = 8;
+/// Folded patches that cover one row in this many become a dense layer.
+const DENSE_SHARE: u64 = 8;
+/// Asked to, we merge a segment's dense layers if this many small files hold them.
+const MANY_FILES: usize = 8;
+const SMALL_LAYER_BYTES: u64 = 16 << 20;
+
+/// How to fold one stack. Fields with equal recipes throughout are folded into one file.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Recipe {
+    /// Everything into a dense layer.
+    Dense,
+    /// The newest patches, named by file and first row, into one.
+    Patch(Vec<(Arc<str>, u32)>),
+}
+
+fn patch_rows(stack: &[Layer]) -> Vec<u64> {
+    let patches = stack.iter().filter(|layer| !layer.covers_all());
+    patches.filter_map(Layer::slice).map(|slice| slice.rows.into()).collect()
+}
+
+fn newest_patches(stack: &[Layer], count: usize) -> Recipe {
+    let slices = stack[stack.len() - count..].iter().filter_map(Layer::slice);
+    Recipe::Patch(slices.map(|slice| (slice.file.path.clone(), slice.start)).collect())
+}
+
+/// What keeps a stack cheap to read, at a bounded cost per update.
+fn when_due(segment: &Segment, stack: &[Layer]) -> Option<Recipe> {
+    let rows = patch_rows(stack);
+    let total: u64 = rows.iter().sum();
+    if rows.len() >= 2 && total >= segment.rows.into()
+        || rows.len() >= DEEP && total * DENSE_SHARE >= segment.rows.into()
+    {
+        return Some(Recipe::Dense);
+    }
+    // A patch far larger than all above it is not worth writing again for their sake.
+    let dwarfs_the_rest = |index: &usize| rows[*index] > 4 * rows[index + 1..].iter().sum::<u64>();
+    (rows.len() >= DEEP)
+        .then(|| newest_patches(stack, rows.len() - (0..DEEP / 2).take_while(dwarfs_the_rest).count()))
+}
+
+impl Transaction {
+    /// Folds the stacks that this transaction's updates have made deep.
+    pub(super) async fn fold_deep_stacks(&mut self) -> Result<()> {
+        let mut written = BTreeSet::new();
+        for action in &self.draft.actions {
+            if let Action::AddLayers { segment, layers } = action {
+                written.extend(layers.iter().map(|(field, _)| (*segment, *field)));
+            }
+        }
+        let due = written.into_iter().filter_map(|(id, field)| {
+            let segment = self.draft.state.segment(id)?;
+            Some((field, id, when_due(segment, segment.stack(field))?))
+        });
+        self.fold(due.collect()).await
+    }
+
+    /// Folds every stack of these segments that would read faster for it. The dense layers of a
+    /// segment that shares files with another are left alone, so that they go on being shared.
+    pub(super) async fn fold_segments(&mut self, segments: &[(Arc<Segment>, bool)]) -> Result<()> {
+        let mut plan = Vec::new();
+        for (segment, shared) in segments {
+            fn small_dense(stack: &[Layer]) -> Option<&Arc<str>> {
+                match stack.first()? {
+                    Layer::Dense(slice) if slice.bytes < SMALL_LAYER_BYTES => Some(&slice.file.path),
+                    _ => None,
+                }
+            }
+            let scattered =
+                segment.layers.values().filter_map(|stack| small_dense(stack)).collect::<BTreeSet<_>>().len()
+                    >= MANY_FILES;
+            for (&field, stack) in &segment.layers {
+                let rows = patch_rows(stack);
+                let well_covered = rows.iter().sum::<u64>() * DENSE_SHARE >= segment.rows.into();
+                if !shared && (well_covered || scattered && small_dense(stack).is_some()) {
+                    plan.push((field, segment.id, Recipe::Dense));
+                } else if rows.len() >= 2 {
+                    plan.push((field, segment.id, newest_patches(stack, rows.len())));
+                }
+            }
+        }
+        self.fold(plan).await
+    }
+
+    async fn fold(&mut self, plan: Vec<(FieldId, SegmentId, Recipe)>) -> Result<()> {
+        let state = self.state();
+        let mut by_field = BTreeMap::<_, Vec<_>>::new();
+        plan.into_iter()
+            .for_each(|(field, segment, recipe)| by_field.entry(field).or_default().push((segment, recipe)));
+        let mut groups = BTreeMap::<_, Vec<Field>>::new();
+        for (field, recipes) in by_field {
+            groups.entry(recipes).or_default().extend(state.schema().by_id(field).cloned());
+        }
+        for (recipes, fields) in groups {
+            for fold in self.fold_together(&fields, recipes.into_iter().collect()).await? {
+                Arc::make_mut(&mut self.draft.state).fold(&fold)?;
+                self.draft.folds.push(fold);
+            }
+        }
+        Ok(())
+    }
+
+    async fn fold_together(
+        &self,
+        fields: &[Field],
+        recipes: BTreeMap<SegmentId, Recipe>,
+    ) -> Result<Vec<Fold>> {
+        let (state, files) = (self.state(), Files::new(self.store()));
+        let ids: Vec<_> = fields.iter().map(|field| field.id).collect();
+        let work =
+            recipes.iter().filter_map(|(id, recipe)| Some((state.segment(*id)?.clone(), recipe.clone())));
+        let work: Vec<_> =
+            work.map(|(segment, recipe)| target(files.clone(), segment, ids.clone(), recipe)).collect();
+        let targets = stream::iter(work).buffered(self.store().read_ahead());
+        let mut pieces = Plan::new(self.store(), &state, Columns::of_fields(fields), None)?.run(targets, Ok);
+        let mut writer = LayerWriter::new(&self.staging, fields.to_vec());
+        while let Some(piece) = pieces.try_next().await? {
+            let shape = if recipes[&piece.segment.id] == Recipe::Dense { Shape::Dense } else { Shape::Patch };
+            writer.write(&piece.segment, shape, &piece.rows, &piece.columns).await?;
+        }
+        let mut folds = Vec::new();
+        for (segment, layers) in writer.finish().await? {
+            for (field, with) in layers {
+                let stack = state.segment(segment).map_or(&[][..], |segment| segment.stack(field));
+                folds.push(Fold {
+                    segment,
+                    field,
+                    replaces: replaced(stack, &recipes[&segment]).to_vec(),
+                    with,
+                });
+            }
+        }
+        Ok(folds)
+    }
+}
+
+fn replaced<'a>(stack: &'a [Layer], recipe: &Recipe) -> &'a [Layer] {
+    match recipe {
+        Recipe::Dense => stack,
+        Recipe::Patch(patches) => &stack[stack.len() - patches.len()..],
+    }
+}
+
+/// The rows whose values make up the folded layer.
+async fn target(
+    files: Arc<Files>,
+    segment: Arc<Segment>,
+    fields: Vec<FieldId>,
+    recipe: Recipe,
+) -> Result<Target> {
+    if recipe == Recipe::Dense {
+        return Ok(Target::exactly(&segment, Rows::Range(0..segment.rows)));
+    }
+    let (stacks, mut positions) = (Stacks::new(&files, &segment), Vec::new());
+    for layer in replaced(segment.stack(fields[0]), &recipe) {
+        if let Some(patch) = layer.slice() {
+            positions.extend_from_slice(&stacks.positions(patch).await?);
+        }
+    }
+    positions.sort();
+    positions.dedup();
+    // The patches cover all those rows, so nothing below them needs to be read.
+    let only_patches = |&field: &FieldId| {
+        (
+            field,
+            Arc::new([&[Layer::Constant(Literal::NULL)], replaced(segment.stack(field), &recipe)].concat()),
+        )
+    };
+    let segment = Segment { layers: fields.iter().map(only_patches).collect(), ..Segment::clone(&segment) };
+    Ok(Target::exactly(&Arc::new(segment), Rows::from_sorted(positions)))
+}

@@ -1,0 +1,55 @@
+//! Rows kept in memory until they can be written in another order.
+
+use arrow::array::ArrayRef;
+
+use crate::file::GROUP_BYTES;
+use crate::{Result, arrays};
+
+/// A batch, and a row in it.
+pub(super) type Place = (usize, usize);
+
+#[derive(Default)]
+pub(super) struct Held {
+    /// By column, then by batch.
+    columns: Vec<Vec<ArrayRef>>,
+    batches: usize,
+    rows: usize,
+    data_bytes: usize,
+}
+
+impl Held {
+    /// Returns the batch's number.
+    pub fn push(&mut self, columns: Vec<ArrayRef>, rows: usize) -> usize {
+        self.data_bytes += arrays::bytes_of_all(&columns, 0..rows);
+        self.columns.resize(columns.len(), Vec::new());
+        self.columns.iter_mut().zip(columns).for_each(|(batches, column)| batches.push(column));
+        self.rows += rows;
+        self.batches += 1;
+        self.batches - 1
+    }
+
+    /// The memory that the rows take, with the caller's note of each one's place.
+    pub fn bytes(&self) -> usize {
+        self.data_bytes + self.rows * size_of::<Place>() + self.batches * self.columns.len() * 128
+    }
+
+    /// How many rows to gather at a time.
+    pub fn rows_per_gather(&self, most: u32) -> usize {
+        let row_bytes = self.data_bytes / self.rows.max(1);
+        arrays::rows_that_fit(most.max(1) as usize, GROUP_BYTES, |rows| rows * row_bytes)
+    }
+
+    pub fn gather(&self, places: &[Place]) -> Result<Vec<ArrayRef>> {
+        let run = places
+            .first()
+            .filter(|&&(batch, row)| places.iter().zip(row..).all(|(place, row)| *place == (batch, row)));
+        let gather = |batches: &Vec<ArrayRef>| match run {
+            Some(&(batch, row)) => Ok(batches[batch].slice(row, places.len())),
+            None => Ok(arrow::compute::interleave(
+                &batches.iter().map(AsRef::as_ref).collect::<Vec<_>>(),
+                places,
+            )?),
+        };
+        self.columns.iter().map(gather).collect()
+    }
+}

@@ -1,0 +1,42 @@
+//! The operations, one to a module. Each adds methods to [`Transaction`].
+
+mod alter;
+mod append;
+mod change;
+mod create;
+mod delete;
+mod fold;
+mod held;
+mod overwrite;
+mod partitions;
+mod relocate;
+mod restore;
+mod rewrite;
+mod segments;
+mod translate;
+mod update;
+pub(crate) mod vacuum;
+
+pub use alter::NewColumn;
+pub use change::Change;
+pub use create::TableSpec;
+pub use overwrite::Overwrite;
+pub use rewrite::{Optimize, Sorter};
+pub use update::NewValue;
+
+use crate::{Commit, Result, Transaction};
+
+impl Transaction {
+    /// Makes the changes one new version, durably. With no changes it makes none.
+    ///
+    /// Fails with [`Conflict`](crate::ErrorKind::Conflict) if another writer changed what this
+    /// transaction depends on. [`Table::transact`](crate::Table::transact) then runs the work again.
+    pub async fn commit(mut self) -> Result<Commit> {
+        if let Err(error) = self.fold_deep_stacks().await {
+            let snapshot = self.snapshot();
+            self.abort().await;
+            return snapshot.explain(error).await;
+        }
+        self.publish().await
+    }
+}

@@ -1,0 +1,167 @@
+//! OPTIMIZE: making new base files out of small, thinned-out or unsorted ones, and folding the rest.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field as ArrowField, Schema as ArrowSchema, SchemaRef};
+use foldhash::HashMap;
+use futures::TryStreamExt;
+use futures::stream::BoxStream;
+
+use super::segments::{SEGMENT_BYTES, SegmentWriter};
+use crate::file::{FileWriter, Kind};
+use crate::format::{Action, ROW_ID, Segment};
+use crate::scan::{Col, Columns, Plan, Predicate, Target};
+use crate::{Error, Filter, Monitor, Result, Transaction, arrays};
+
+/// A segment is worth rewriting once one row in this many is deleted.
+const DELETED_SHARE: u32 = 5;
+/// A row map is one file, whose rows are counted in 32 bits.
+const GROUP_ROWS_LIMIT: u64 = 1 << 31;
+
+/// How far [`Transaction::optimize`] goes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Optimize {
+    /// Rewrites segments that are small, thinned out by deletes or not yet clustered, and folds the
+    /// others' layers. Segments that share files with a clone are not rewritten.
+    #[default]
+    Auto,
+    /// Only folds layers. No row moves.
+    Columns,
+    /// Rewrites everything, which leaves deleted rows, dropped columns and superseded values behind.
+    Full,
+}
+
+/// Sorts rows, for clustering. The engine has no sort of its own; `tarsia-sql` supplies one.
+pub trait Sorter: Send + Sync {
+    /// The same rows, ascending by the columns with these indices.
+    fn sort(
+        &self,
+        schema: SchemaRef,
+        batches: BoxStream<'static, Result<RecordBatch>>,
+        by: &[usize],
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>>;
+}
+
+impl Transaction {
+    /// Makes the partitions that pass `filter` faster to read. No value changes, but rewritten rows
+    /// get new addresses and move to the end of the table's order.
+    ///
+    /// Rewriting a clustered table needs a `sorter`.
+    pub async fn optimize(
+        &mut self,
+        how: Optimize,
+        filter: &Filter,
+        sorter: Option<&dyn Sorter>,
+    ) -> Result<()> {
+        let mut txn = self.fork("OPTIMIZE");
+        let state = txn.state();
+        let predicate = Predicate::bind(filter, &state)?;
+        if predicate.as_ref().is_some_and(|predicate| !predicate.names_only_partition_columns()) {
+            return Err(txn.snapshot().not_a_partition_filter());
+        }
+        let mut users: HashMap<&str, usize> = HashMap::default();
+        state.segments.iter().for_each(|segment| *users.entry(&segment.base.path).or_default() += 1);
+        let is_shared = |segment: &Segment| users[&*segment.base.path] > 1;
+        let chosen = state.segments.iter().filter(|segment| {
+            predicate.as_ref().is_none_or(|predicate| predicate.may_match_partition(&segment.partition))
+        });
+        let chosen: Vec<_> = chosen.collect();
+
+        let (clusters, segment_rows) =
+            (!state.definition.cluster_by.is_empty(), txn.store().options.segment_rows);
+        let is_small = |segment: &Segment| {
+            segment.live_rows() < segment_rows.div_ceil(2) && segment.base.size < SEGMENT_BYTES / 4
+        };
+        let is_untidy = |segment: &Segment| {
+            how == Optimize::Full
+                || segment.rows - segment.live_rows() >= segment.rows.div_ceil(DELETED_SHARE)
+                || clusters && !segment.clustered
+        };
+        let candidates = chosen.iter().copied().filter(|segment| match how {
+            Optimize::Auto => !is_shared(segment) && (is_small(segment) || is_untidy(segment)),
+            Optimize::Columns => false,
+            Optimize::Full => true,
+        });
+        // A clustered partition is sorted as a whole. Otherwise small groups lose less to a conflict.
+        let groups = group(candidates, if clusters { GROUP_ROWS_LIMIT } else { segment_rows.into() });
+        for group in groups.iter().filter(|group| group.len() > 1 || is_untidy(&group[0])) {
+            txn.rewrite(group, sorter).await?;
+        }
+
+        let kept = chosen.into_iter().filter(|segment| txn.draft.state.segment(segment.id).is_some());
+        txn.fold_segments(&kept.map(|segment| (segment.clone(), is_shared(segment))).collect::<Vec<_>>())
+            .await?;
+        self.join(txn)
+    }
+
+    async fn rewrite(&mut self, group: &[Arc<Segment>], sorter: Option<&dyn Sorter>) -> Result<()> {
+        let state = self.state();
+        let (fields, cluster_by) = (state.schema().fields(), &state.definition.cluster_by);
+        let mut columns = Columns::of_fields(fields);
+        columns.add(Col::RowId);
+        let stored = columns.iter().map(|col| ArrowField::new(col.name(), col.stored_type(), true));
+        let schema = Arc::new(ArrowSchema::new(stored.collect::<Vec<_>>()));
+        let (plan, batch_schema) = (Plan::new(self.store(), &state, columns, None)?, schema.clone());
+        let mut batches = plan.run_on(group.iter().map(Target::live).collect(), move |piece| {
+            arrays::batch(&batch_schema, piece.columns, piece.rows.len())
+        });
+        if !cluster_by.is_empty() {
+            let unsorted = || {
+                Error::unsupported(format!(
+                    "table {:?} is clustered, so rewriting it needs a sorter",
+                    state.name
+                ))
+            };
+            let by: Vec<_> =
+                cluster_by.iter().filter_map(|id| fields.iter().position(|field| field.id == *id)).collect();
+            batches = sorter.ok_or_else(unsorted)?.sort(schema, batches, &by)?;
+        }
+
+        let mut segments =
+            SegmentWriter::new(&self.staging, &state.definition.schema, group[0].partition.clone());
+        let mut map = FileWriter::create(
+            &self.staging,
+            Kind::RowMap,
+            vec![ArrowField::new(ROW_ID, DataType::UInt64, true)],
+        )
+        .await?;
+        while let Some(batch) = batches.try_next().await? {
+            let (values, addresses) = batch.columns().split_at(fields.len());
+            segments.write(values).await?;
+            map.write(addresses).await?;
+            Monitor::add_rows(batch.num_rows());
+        }
+        if u64::from(map.rows()) != group.iter().map(|segment| u64::from(segment.live_rows())).sum::<u64>() {
+            return Err(Error::invalid("the sorter lost or added rows"));
+        }
+        let (segments, map) = futures::try_join!(segments.finish(), map.finish())?;
+        let numbered = segments.into_iter().zip(state.next_segment..);
+        let into = numbered
+            .map(|(segment, id)| Arc::new(Segment { id, clustered: !cluster_by.is_empty(), ..segment }))
+            .collect();
+        // While we hold the old state, applying the action would copy it.
+        drop(state);
+        self.push(Action::Rewrite {
+            from: group.iter().map(|segment| segment.id).collect(),
+            into,
+            map: map.file,
+        })
+    }
+}
+
+/// Gathers segments of one partition into groups of at most `most_rows` live rows, in order.
+fn group<'a>(segments: impl Iterator<Item = &'a Arc<Segment>>, most_rows: u64) -> Vec<Vec<Arc<Segment>>> {
+    let (mut groups, mut open) = (Vec::<Vec<_>>::new(), HashMap::default());
+    for segment in segments {
+        let rows = u64::from(segment.live_rows());
+        let (index, total) = open.entry(&segment.partition).or_insert((0, u64::MAX));
+        if total.saturating_add(rows) > most_rows {
+            (*index, *total) = (groups.len(), 0);
+            groups.push(Vec::new());
+        }
+        groups[*index].push(segment.clone());
+        *total += rows;
+    }
+    groups
+}

@@ -1,0 +1,108 @@
+//! Writing the rows of one partition as base files.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::Field as ArrowField;
+
+use crate::Result;
+use crate::file::{FileWriter, Kind, Staging};
+use crate::format::{LOGGED_BOUNDS, Literal, Schema, Segment};
+use crate::task::{self, Task};
+
+/// Fat rows end a segment before it has its full number.
+pub(super) const SEGMENT_BYTES: u64 = 1 << 30;
+
+pub(super) struct SegmentWriter {
+    staging: Arc<Staging>,
+    schema: Arc<Schema>,
+    partition: Vec<Literal>,
+    file: Option<FileWriter>,
+    /// A file syncs while the next is being written.
+    finishing: VecDeque<Task<Segment>>,
+    done: Vec<Segment>,
+}
+
+impl SegmentWriter {
+    pub fn new(staging: &Arc<Staging>, schema: &Arc<Schema>, partition: Vec<Literal>) -> Self {
+        Self {
+            staging: staging.clone(),
+            schema: schema.clone(),
+            partition,
+            file: None,
+            finishing: VecDeque::new(),
+            done: Vec::new(),
+        }
+    }
+
+    /// Appends rows, given every column in its stored type.
+    pub async fn write(&mut self, columns: &[ArrayRef]) -> Result<()> {
+        let (mut start, len, limit) =
+            (0, columns[0].len(), self.staging.store.options.segment_rows.clamp(1, 1 << 30));
+        while start < len {
+            let mut file = match self.file.take() {
+                Some(file) => file,
+                None => {
+                    let fields = self
+                        .schema
+                        .fields()
+                        .iter()
+                        .map(|field| ArrowField::new(&field.name, field.stored_type(), true));
+                    FileWriter::create(&self.staging, Kind::Base, fields.collect()).await?
+                }
+            };
+            let rows = (len - start).min((limit - file.rows()) as usize);
+            match rows == len {
+                true => file.write(columns).await?,
+                false => {
+                    file.write(&columns.iter().map(|column| column.slice(start, rows)).collect::<Vec<_>>())
+                        .await?
+                }
+            }
+            start += rows;
+            if file.rows() < limit && file.decoded_bytes() < SEGMENT_BYTES {
+                self.file = Some(file);
+                continue;
+            }
+            self.finishing.push_back(task::spawn(finish(file, self.schema.clone(), self.partition.clone())));
+            self.wait_until(task::cores()).await?;
+        }
+        Ok(())
+    }
+
+    /// The new segments, whose ids are still to be set.
+    pub async fn finish(mut self) -> Result<Vec<Segment>> {
+        let last = match self.file.take() {
+            Some(file) => Some(finish(file, self.schema.clone(), self.partition.clone()).await?),
+            None => None,
+        };
+        self.wait_until(0).await?;
+        self.done.extend(last);
+        Ok(self.done)
+    }
+
+    async fn wait_until(&mut self, still_finishing: usize) -> Result<()> {
+        for task in self.finishing.drain(..self.finishing.len().saturating_sub(still_finishing)) {
+            self.done.push(task.await?);
+        }
+        Ok(())
+    }
+}
+
+async fn finish(file: FileWriter, schema: Arc<Schema>, partition: Vec<Literal>) -> Result<Segment> {
+    let rows = file.rows();
+    let written = file.finish().await?;
+    let bounds: Vec<_> = written.stats().take(LOGGED_BOUNDS).map(|stats| stats.to_text()).collect();
+    Ok(Segment {
+        id: 0,
+        rows,
+        base: written.file,
+        fields: schema.fields().iter().map(|field| field.id).collect(),
+        bounds: bounds.join(",").into(),
+        partition,
+        clustered: false,
+        deletes: None,
+        layers: Default::default(),
+    })
+}

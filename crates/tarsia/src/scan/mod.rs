@@ -1,0 +1,275 @@
+//! Reading a table version: projection, filter, limit and take.
+
+mod columns;
+mod plan;
+mod predicate;
+mod take;
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{Schema, SchemaRef};
+pub(crate) use columns::{BoundExpression, Col, Columns};
+use foldhash::{HashMap, HashSet};
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt, TryStreamExt};
+pub(crate) use plan::{Piece, Plan, Target};
+pub(crate) use predicate::Predicate;
+
+use crate::file::bitmap;
+use crate::format::{Layer, Segment};
+use crate::rows::Rows;
+use crate::{Error, Filter, Result, Snapshot, arrays};
+
+/// A read of one table version. Rows come in the table's order.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Scan {
+    snapshot: Snapshot,
+    columns: Option<Vec<String>>,
+    filter: Filter,
+    limit: Option<usize>,
+    batch_size: Option<usize>,
+    unpacked: bool,
+}
+
+/// The most that a scan reads, worked out from the log alone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Estimate {
+    /// Partitions that may hold a matching row.
+    pub partitions: usize,
+    /// Files that supply a needed column, or a bitmap.
+    pub files: usize,
+    /// Live rows before filtering.
+    pub rows: u64,
+    /// The needed columns' bytes. A base file counts as evenly divided among its columns.
+    pub bytes: u64,
+}
+
+/// Turns stored columns into the batches that the caller asked for.
+struct Output {
+    schema: SchemaRef,
+    /// For each column of the schema, its index among those read.
+    sources: Vec<usize>,
+    batch_size: usize,
+}
+
+impl Output {
+    fn batch(&self, columns: &[ArrayRef], rows: std::ops::Range<usize>) -> Result<RecordBatch> {
+        let declared = self.sources.iter().zip(&self.schema.fields).map(|(&source, field)| {
+            let column = &columns[source];
+            let column = if column.len() == rows.len() {
+                column.clone()
+            } else {
+                column.slice(rows.start, rows.len())
+            };
+            arrays::convert(&column, field.data_type())
+                .map_err(|error| error.context(format_args!("column {:?}", field.name())))
+        });
+        arrays::batch(&self.schema, declared.collect::<Result<_>>()?, rows.len())
+    }
+
+    fn batches(&self, columns: &[ArrayRef], rows: usize) -> Result<Vec<RecordBatch>> {
+        let (mut batches, mut start, mut size) = (Vec::new(), 0, self.batch_size.min(rows));
+        while start < rows {
+            let end = rows.min(start + size);
+            match self.batch(columns, start..end) {
+                Ok(batch) => {
+                    batches.push(batch);
+                    start = end;
+                }
+                // A dictionary with narrow keys can hold only so many distinct values.
+                Err(_) if size > 1 => size /= 2,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(batches)
+    }
+}
+
+impl Scan {
+    pub(crate) fn new(snapshot: Snapshot) -> Self {
+        Self { snapshot, columns: None, filter: Filter::ALL, limit: None, batch_size: None, unpacked: false }
+    }
+
+    /// Reads these columns, in this order, instead of all. Hidden ones such as `_rowid` may be named.
+    pub fn columns(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.columns = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Keeps the rows that pass this filter, as well as any earlier one.
+    pub fn filter(mut self, filter: Filter) -> Self {
+        self.filter = if self.filter.is_all() { filter } else { self.filter.and(filter) };
+        self
+    }
+
+    /// Stops after this many rows.
+    pub fn limit(mut self, rows: usize) -> Self {
+        self.limit = Some(rows);
+        self
+    }
+
+    /// Yields batches of at most this many rows.
+    pub fn batch_size(mut self, rows: usize) -> Self {
+        self.batch_size = Some(rows);
+        self
+    }
+
+    /// Yields dictionary columns as their values, which is faster.
+    pub fn unpack_dictionaries(mut self) -> Self {
+        self.unpacked = true;
+        self
+    }
+
+    /// The schema of the batches.
+    pub fn schema(&self) -> Result<SchemaRef> {
+        Ok(self.output()?.1.schema)
+    }
+
+    /// Whether the filter could rule out a partition on its partition values alone.
+    pub fn limits_partitions(&self) -> Result<bool> {
+        Ok(Predicate::bind(&self.filter, &self.snapshot.state)?
+            .is_some_and(|predicate| predicate.limits_partitions()))
+    }
+
+    /// Starts the scan. It runs on the current Tokio runtime, a bounded way ahead of the reader.
+    pub fn stream(&self) -> Result<Batches> {
+        let Snapshot { store, state, .. } = &self.snapshot;
+        let (columns, output) = self.output()?;
+        let predicate = self.snapshot.admit(&columns, &self.filter)?;
+        let targets = match (self.limit, &predicate) {
+            (Some(limit), None) => self.first_rows(limit),
+            _ => stream::iter(state.segments.clone()).map(|segment| Ok(Target::live(&segment))).boxed(),
+        };
+        let schema = output.schema.clone();
+        let batches = Plan::new(store, state, columns, predicate)?
+            .run(targets, move |piece| output.batches(&piece.columns, piece.rows.len()))
+            .map_ok(|batches| stream::iter(batches).map(Ok))
+            .try_flatten();
+        let snapshot = self.snapshot.clone();
+        let inner = batches.or_else(move |error| snapshot.clone().explain(error)).boxed();
+        Ok(Batches { schema, inner, left: self.limit.unwrap_or(usize::MAX) })
+    }
+
+    /// Runs the scan to its end.
+    pub async fn collect(&self) -> Result<Vec<RecordBatch>> {
+        self.stream()?.try_collect().await
+    }
+
+    /// Counts the rows. Without a filter it reads nothing.
+    pub async fn count(&self) -> Result<u64> {
+        if self.filter.is_all() {
+            self.snapshot.admit(&Columns::default(), &self.filter)?;
+            return Ok(self.snapshot.rows().min(self.limit.map_or(u64::MAX, |limit| limit as u64)));
+        }
+        let batches = self.clone().columns([""; 0]).stream()?;
+        batches.try_fold(0, |count, batch| async move { Ok(count + batch.num_rows() as u64) }).await
+    }
+
+    /// Says how much the scan would read at most, and reads nothing.
+    pub fn estimate(&self) -> Result<Estimate> {
+        let (mut columns, _) = self.output()?;
+        let predicate = Predicate::bind(&self.filter, &self.snapshot.state)?;
+        for col in predicate.iter().flat_map(|predicate| predicate.columns.iter()) {
+            columns.add(col.clone());
+        }
+        let may_match = |segment: &&Arc<Segment>| {
+            predicate.as_ref().is_none_or(|predicate| predicate.may_match_segment(segment))
+        };
+        let (mut partitions, mut files, mut rows) = (HashSet::default(), HashMap::<_, u64>::default(), 0);
+        for segment in self.snapshot.state.segments.iter().filter(may_match) {
+            partitions.insert(&segment.partition);
+            rows += u64::from(segment.live_rows());
+            let column_bytes = segment.base.map.0 / segment.fields.ids().count().max(1) as u64;
+            let mut reads: Vec<_> =
+                segment.deletes.iter().map(|deletes| (&deletes.path, deletes.len.into())).collect();
+            for field in columns.field_ids() {
+                let stack = segment.stack(field);
+                reads.extend(
+                    stack.iter().filter_map(Layer::slice).map(|slice| (&slice.file.path, slice.bytes)),
+                );
+                if !stack.first().is_some_and(Layer::covers_all) && segment.fields.column_of(field).is_some()
+                {
+                    reads.push((&segment.base.path, column_bytes));
+                }
+            }
+            reads.into_iter().for_each(|(path, bytes)| *files.entry(path).or_default() += bytes);
+        }
+        Ok(Estimate { partitions: partitions.len(), files: files.len(), rows, bytes: files.values().sum() })
+    }
+
+    fn output(&self) -> Result<(Columns, Output)> {
+        let state = &self.snapshot.state;
+        let cols: Vec<Col> = match &self.columns {
+            Some(names) => names.iter().map(|name| Col::resolve(state, name)).collect::<Result<_>>()?,
+            None => state.schema().fields().iter().cloned().map(Col::Field).collect(),
+        };
+        if self.batch_size == Some(0) {
+            return Err(Error::invalid("the batch size must be at least 1"));
+        }
+        let schema =
+            Arc::new(Schema::new(cols.iter().map(|col| col.to_arrow(self.unpacked)).collect::<Vec<_>>()));
+        let mut columns = Columns::default();
+        let sources = cols.into_iter().map(|col| columns.add(col)).collect();
+        Ok((columns, Output { schema, sources, batch_size: self.batch_size.unwrap_or(usize::MAX) }))
+    }
+
+    /// Just the segments, and the rows of the last, that hold the first `limit` rows.
+    fn first_rows(&self, mut limit: usize) -> BoxStream<'static, Result<Target>> {
+        let mut wanted = Vec::new();
+        for segment in &self.snapshot.state.segments {
+            let count = limit.min(segment.live_rows() as usize);
+            wanted.extend((count > 0).then(|| (segment.clone(), count as u32)));
+            limit -= count;
+        }
+        let store = self.snapshot.store.clone();
+        let target = move |(segment, count): (Arc<Segment>, u32)| {
+            let store = store.clone();
+            async move {
+                if count == segment.live_rows() {
+                    return Ok(Target::live(&segment));
+                }
+                let deleted = bitmap::read(&store, &segment).await?;
+                let live = Rows::Range(0..count + deleted.len() as u32).without(&deleted);
+                Ok(Target::exactly(&segment, live.slice(0..count as usize)))
+            }
+        };
+        stream::iter(wanted).then(target).boxed()
+    }
+}
+
+/// The batches of a running [`Scan`]. Dropping it stops the scan.
+pub struct Batches {
+    schema: SchemaRef,
+    inner: BoxStream<'static, Result<RecordBatch>>,
+    left: usize,
+}
+
+impl Batches {
+    /// The schema of every batch.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+}
+
+impl Stream for Batches {
+    type Item = Result<RecordBatch>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if self.left == 0 {
+            return Poll::Ready(None);
+        }
+        let next = std::task::ready!(self.inner.poll_next_unpin(cx));
+        let next = next.map(|batch| {
+            batch.map(|batch| if batch.num_rows() > self.left { batch.slice(0, self.left) } else { batch })
+        });
+        self.left = match &next {
+            Some(Ok(batch)) => self.left - batch.num_rows(),
+            _ => 0,
+        };
+        Poll::Ready(next)
+    }
+}

@@ -1,0 +1,299 @@
+//! Cutting segments into ranges of positions, and reading those on all cores.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
+use arrow::buffer::BooleanBuffer;
+use futures::future::{ready, try_join_all};
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt, TryStreamExt};
+use roaring::RoaringBitmap;
+
+use super::columns::{Col, Columns};
+use super::predicate::{Predicate, address_stats};
+use crate::file::{Files, GROUP_BYTES, bitmap};
+use crate::format::{RowId, Segment, State, Stats};
+use crate::layer::{Stack, Stacks};
+use crate::partition::Partitioning;
+use crate::rows::Rows;
+use crate::store::Store;
+use crate::{Result, arrays, task};
+
+/// Rows to read.
+#[derive(Clone, Debug)]
+pub(crate) struct Target {
+    pub segment: Arc<Segment>,
+    /// Exactly these positions, deleted or not. Without them, every live row.
+    pub rows: Option<Rows>,
+}
+
+impl Target {
+    pub fn live(segment: &Arc<Segment>) -> Self {
+        Self { segment: segment.clone(), rows: None }
+    }
+
+    pub fn exactly(segment: &Arc<Segment>, rows: Rows) -> Self {
+        Self { segment: segment.clone(), rows: Some(rows) }
+    }
+
+    pub fn len(&self) -> usize {
+        self.rows.as_ref().map_or(self.segment.live_rows() as usize, Rows::len)
+    }
+}
+
+/// Rows that were read: at least one.
+pub(crate) struct Piece {
+    pub segment: Arc<Segment>,
+    /// How many rows the piece's whole [`Target`] has, before any filter.
+    pub target_len: usize,
+    pub rows: Rows,
+    /// In their stored types.
+    pub columns: Vec<ArrayRef>,
+}
+
+/// What to read of each target.
+pub(crate) struct Plan {
+    files: Arc<Files>,
+    partitioning: Partitioning,
+    columns: Columns,
+    predicate: Option<Arc<Predicate>>,
+}
+
+/// One column of one segment.
+enum Reader {
+    Stack(Stack),
+    RowId,
+    Constant(ArrayRef),
+}
+
+/// A segment whose columns are open.
+struct Opened {
+    plan: Arc<Plan>,
+    segment: Arc<Segment>,
+    target_len: usize,
+    deleted: RoaringBitmap,
+    tested: Vec<Arc<Reader>>,
+    wanted: Vec<Arc<Reader>>,
+}
+
+impl Plan {
+    pub fn new(
+        store: &Store,
+        state: &State,
+        columns: Columns,
+        predicate: Option<Arc<Predicate>>,
+    ) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            files: Files::new(store),
+            partitioning: Partitioning::new(&state.definition)?,
+            columns,
+            predicate,
+        }))
+    }
+
+    /// Reads the targets, and yields in order what `finish` makes of each piece on a worker.
+    pub fn run<T: Send + 'static>(
+        self: Arc<Self>,
+        targets: impl Stream<Item = Result<Target>> + Send + 'static,
+        finish: impl Fn(Piece) -> Result<T> + Send + Sync + 'static,
+    ) -> BoxStream<'static, Result<T>> {
+        let (ahead, finish, predicate) =
+            (self.files.store().read_ahead(), Arc::new(finish), self.predicate.clone());
+        let targets = targets.try_filter(move |target| {
+            ready(predicate.as_ref().is_none_or(|predicate| predicate.may_match_segment(&target.segment)))
+        });
+        let opened = task::map_ordered(targets, ahead, move |target| self.clone().open(target));
+        let cuts = opened.map_ok(|cuts| stream::iter(cuts).map(Ok)).try_flatten();
+        let pieces = task::map_ordered(cuts, ahead, move |(opened, rows): (Arc<Opened>, Rows)| {
+            let finish = finish.clone();
+            async move { opened.read(rows).await?.map(&*finish).transpose() }
+        });
+        pieces.try_filter_map(|piece| ready(Ok(piece))).boxed()
+    }
+
+    /// [`Self::run`] on targets that are at hand.
+    pub fn run_on<T: Send + 'static>(
+        self: Arc<Self>,
+        targets: Vec<Target>,
+        finish: impl Fn(Piece) -> Result<T> + Send + Sync + 'static,
+    ) -> BoxStream<'static, Result<T>> {
+        self.run(stream::iter(targets).map(Ok), finish)
+    }
+
+    async fn open(self: Arc<Self>, target: Target) -> Result<Vec<(Arc<Opened>, Rows)>> {
+        let (segment, store) = (&target.segment, self.files.store());
+        let stacks = Stacks::new(&self.files, segment);
+        let tested_columns = self.predicate.as_ref().map_or(&[][..], |predicate| &predicate.columns);
+        let tested = self.open_columns(&stacks, segment, tested_columns, &[]).await?;
+
+        let all = target.rows.clone().unwrap_or(Rows::Range(0..segment.rows));
+        let (span, step) = (all.span(), store.options.group_rows.max(1));
+        let starts = (span.start - span.start % step..span.end).step_by(step as usize);
+        let groups: Vec<_> = starts
+            .map(|start| all.within(start..start.saturating_add(step)))
+            .filter(|rows| !rows.is_empty() && self.may_match(segment, &tested, &rows.span()))
+            .collect();
+        if groups.is_empty() {
+            return Ok(Vec::new());
+        }
+
+        let deleted = async {
+            if target.rows.is_some() { Ok(RoaringBitmap::new()) } else { bitmap::read(store, segment).await }
+        };
+        let (wanted, deleted) =
+            futures::try_join!(self.open_columns(&stacks, segment, &self.columns, &tested), deleted)?;
+        let opened = Arc::new(Opened {
+            plan: self.clone(),
+            segment: segment.clone(),
+            target_len: target.len(),
+            deleted,
+            tested,
+            wanted,
+        });
+        let mut cuts = Vec::with_capacity(groups.len());
+        for mut rest in groups {
+            while !rest.is_empty() {
+                let count = arrays::rows_that_fit(rest.len(), GROUP_BYTES, |count| {
+                    opened.decoded_bytes(&rest.slice(0..count))
+                });
+                cuts.push((opened.clone(), rest.slice(0..count)));
+                rest = rest.slice(count..rest.len());
+            }
+        }
+        Ok(cuts)
+    }
+
+    /// The index among the predicate's columns of one that is also wanted.
+    fn tested_index(&self, col: &Col) -> Option<usize> {
+        self.predicate.as_ref()?.columns.index_of(col)
+    }
+
+    async fn open_columns(
+        &self,
+        stacks: &Stacks<'_>,
+        segment: &Segment,
+        columns: &[Col],
+        tested: &[Arc<Reader>],
+    ) -> Result<Vec<Arc<Reader>>> {
+        let mut opening = Vec::with_capacity(columns.len());
+        for col in columns {
+            opening.push(async move {
+                if let Some(open) = self.tested_index(col).and_then(|index| tested.get(index)) {
+                    return Ok(open.clone());
+                }
+                Ok::<_, crate::Error>(Arc::new(match col {
+                    Col::Field(field) => Reader::Stack(stacks.open(field).await?),
+                    Col::RowId => Reader::RowId,
+                    Col::PartitionTime => Reader::Constant(self.partitioning.time(&segment.partition)?),
+                    Col::PartitionDate => Reader::Constant(self.partitioning.date(&segment.partition)?),
+                }))
+            });
+        }
+        try_join_all(opening).await
+    }
+
+    fn may_match(&self, segment: &Segment, tested: &[Arc<Reader>], positions: &Range<u32>) -> bool {
+        self.predicate.as_ref().is_none_or(|predicate| {
+            predicate.may_match(&|column| match &*tested[column] {
+                Reader::Stack(stack) => stack.stats(positions),
+                Reader::RowId => address_stats(segment, positions),
+                Reader::Constant(value) => Stats::of(value),
+            })
+        })
+    }
+}
+
+impl Opened {
+    fn decoded_bytes(&self, rows: &Rows) -> usize {
+        let span = rows.span();
+        let bytes = |readers: &[Arc<Reader>]| {
+            let of = |reader: &Arc<Reader>| {
+                if let Reader::Stack(stack) = &**reader { stack.decoded_bytes(&span) } else { 0 }
+            };
+            readers.iter().map(of).fold(0, u64::saturating_add)
+        };
+        (bytes(&self.tested).max(bytes(&self.wanted)).saturating_mul(rows.len() as u64)
+            / span.len().max(1) as u64) as usize
+    }
+
+    async fn read(&self, rows: Rows) -> Result<Option<Piece>> {
+        // Deleted rows go first: a filter could fail on their values, or on a dense layer's filler.
+        let mut selection = Selection::new(rows.without(&self.deleted));
+        let mut tested = Vec::new();
+        if let (Some(predicate), false) = (&self.plan.predicate, selection.rows.is_empty()) {
+            let mut reads = Vec::with_capacity(self.tested.len());
+            for reader in &self.tested {
+                reads.push(self.read_column(reader, &selection));
+            }
+            let columns = try_join_all(reads).await?;
+            let passed = predicate.test(&columns, selection.rows.len())?;
+            selection = Selection::new(selection.rows.filter(&passed));
+            tested =
+                columns.into_iter().map(|column| (column, BooleanArray::new(passed.clone(), None))).collect();
+        }
+        if selection.rows.is_empty() {
+            return Ok(None);
+        }
+        let mut reads = Vec::with_capacity(self.wanted.len());
+        for (reader, col) in self.wanted.iter().zip(self.plan.columns.iter()) {
+            let (known, selection) =
+                (self.plan.tested_index(col).and_then(|index| tested.get(index)), &selection);
+            reads.push(async move {
+                match known {
+                    Some((column, passed)) => Ok(arrow::compute::filter(column, passed)?),
+                    None => self.read_column(reader, selection).await,
+                }
+            });
+        }
+        let columns = try_join_all(reads).await?;
+        Ok(Some(Piece {
+            segment: self.segment.clone(),
+            target_len: self.target_len,
+            rows: selection.rows,
+            columns,
+        }))
+    }
+
+    async fn read_column(&self, reader: &Reader, selection: &Selection) -> Result<ArrayRef> {
+        let rows = &selection.rows;
+        match (reader, &selection.nearly_all) {
+            (Reader::Stack(stack), None) => stack.read(rows).await,
+            (Reader::Stack(stack), Some(keep)) => {
+                Ok(keep.filter(&stack.read(&Rows::Range(rows.span())).await?)?)
+            }
+            (Reader::Constant(value), _) => arrays::repeat(value, rows.len()),
+            (Reader::RowId, _) => {
+                let address = |position: u32| RowId::new(self.segment.id, position).0;
+                Ok(Arc::new(match rows {
+                    Rows::Range(range) => UInt64Array::from_iter_values(range.clone().map(address)),
+                    Rows::Picks(picks) => UInt64Array::from_iter_values(picks.iter().copied().map(address)),
+                }))
+            }
+        }
+    }
+}
+
+struct Selection {
+    rows: Rows,
+    /// Set when few rows of the span are left out. Copying the runs between them beats picking.
+    nearly_all: Option<arrow::compute::FilterPredicate>,
+}
+
+impl Selection {
+    fn new(rows: Rows) -> Self {
+        let span = rows.span();
+        let nearly_all = match &rows {
+            Rows::Picks(picks) if picks.len() > span.len() - span.len() / 8 => {
+                let mut keep = vec![0u8; span.len().div_ceil(8)];
+                picks
+                    .iter()
+                    .for_each(|pick| arrow::util::bit_util::set_bit(&mut keep, (pick - span.start) as usize));
+                let keep = BooleanArray::new(BooleanBuffer::new(keep.into(), 0, span.len()), None);
+                Some(arrow::compute::FilterBuilder::new(&keep).optimize().build())
+            }
+            _ => None,
+        };
+        Self { rows, nearly_all }
+    }
+}

@@ -1,0 +1,267 @@
+//! A prefix in an object store.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use object_store::aws::AmazonS3Builder;
+use object_store::azure::MicrosoftAzureBuilder;
+use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::path::Path;
+use object_store::{
+    GetOptions, ObjectStore, ObjectStoreExt, ObjectStoreScheme, PutMode, PutPayload, WriteMultipart,
+};
+use tokio::sync::oneshot;
+use url::Url;
+
+use super::{Put, Sink, Source, Storage};
+use crate::task::lock;
+use crate::{Error, Result};
+
+/// Reading this much that nobody asked for is cheaper than one more request.
+const GAP_BYTES: u64 = 256 << 10;
+const PART_BYTES: usize = 16 << 20;
+const PARTS_IN_FLIGHT: usize = 8;
+
+/// Storage in any [`ObjectStore`] that supports put-if-absent.
+#[derive(Clone)]
+pub struct Objects {
+    store: Arc<dyn ObjectStore>,
+    prefix: Path,
+}
+
+impl std::fmt::Debug for Objects {
+    // A client's own `Debug` may show its credentials.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Objects({}, {})", self.store, self.prefix)
+    }
+}
+
+impl Objects {
+    /// Storage under `prefix`.
+    pub fn new(store: Arc<dyn ObjectStore>, prefix: Path) -> Self {
+        Self { store, prefix }
+    }
+
+    /// Storage at an `s3://`, `gs://` or `az://` URL. `options` are `object_store`'s
+    /// configuration keys, and override the usual environment variables.
+    pub fn from_url(url: &Url, options: &HashMap<String, String>) -> Result<Self> {
+        macro_rules! build {
+            ($builder:ty) => {{
+                let mut builder = <$builder>::from_env().with_url(url.as_str());
+                for (key, value) in options {
+                    let unknown = |_| Error::invalid(format!("unknown storage option {key:?}"));
+                    builder = builder.with_config(key.to_lowercase().parse().map_err(unknown)?, value);
+                }
+                let hide = |error: object_store::Error| {
+                    let values = options.values().filter(|value| value.len() >= 8);
+                    Error::invalid(values.fold(error.to_string(), |text, v| text.replace(v, "***")))
+                };
+                Arc::new(builder.build().map_err(hide)?)
+            }};
+        }
+        let has_user = !url.username().is_empty() && !url.scheme().starts_with("abfs");
+        if has_user || url.password().is_some() || url.query().is_some() || url.fragment().is_some() {
+            return Err(Error::invalid(
+                "a database URL takes no credentials, query or fragment: use storage options",
+            ));
+        }
+        let unknown = || Error::unsupported(format!("{url} is not a path or an s3://, gs:// or az:// URL"));
+        let (scheme, prefix) = ObjectStoreScheme::parse(url).map_err(|_| unknown())?;
+        let store: Arc<dyn ObjectStore> = match scheme {
+            ObjectStoreScheme::AmazonS3 => build!(AmazonS3Builder),
+            ObjectStoreScheme::GoogleCloudStorage => build!(GoogleCloudStorageBuilder),
+            ObjectStoreScheme::MicrosoftAzure => build!(MicrosoftAzureBuilder),
+            _ => return Err(unknown()),
+        };
+        Ok(Self::new(store, prefix))
+    }
+
+    fn key(&self, path: &str) -> Result<Path> {
+        // `parse` keeps percent signs as they are, where `from` would encode them again.
+        Path::parse(format!("{}/{path}", self.prefix)).map_err(|error| Error::invalid(error.to_string()))
+    }
+}
+
+#[async_trait]
+impl Storage for Objects {
+    async fn get(&self, path: &str) -> Result<Option<Bytes>> {
+        match self.store.get(&self.key(path)?).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            found => Ok(Some(found.map_err(failed)?.bytes().await.map_err(failed)?)),
+        }
+    }
+
+    async fn open(&self, path: &str, size: u64) -> Result<Arc<dyn Source>> {
+        let object = Object { store: self.store.clone(), key: self.key(path)?, path: path.into(), size };
+        let whole = if size <= GAP_BYTES { Some(object.fetch(None).await?) } else { None };
+        Ok(Arc::new(ObjectSource { object: Arc::new(object), whole, waiting: Mutex::default() }))
+    }
+
+    async fn create(&self, path: &str) -> Result<Box<dyn Sink>> {
+        let (store, key) = (self.store.clone(), self.key(path)?);
+        Ok(Box::new(ObjectSink { store, key, held: Vec::new(), held_bytes: 0, upload: None }))
+    }
+
+    async fn put(&self, path: &str, bytes: Bytes, mode: Put) -> Result<bool> {
+        use object_store::Error::{AlreadyExists, NotImplemented, NotSupported};
+        let mode = if mode == Put::IfAbsent { PutMode::Create } else { PutMode::Overwrite };
+        match self.store.put_opts(&self.key(path)?, bytes.into(), mode.into()).await {
+            Ok(_) => Ok(true),
+            Err(AlreadyExists { .. }) => Ok(false),
+            Err(NotImplemented { .. } | NotSupported { .. }) => Err(super::lacks_put_if_absent()),
+            Err(error) => Err(failed(error)),
+        }
+    }
+
+    async fn list(&self, folder: &str) -> Result<Vec<(String, u64)>> {
+        let listing = self.store.list_with_delimiter(Some(&self.key(folder)?)).await.map_err(failed)?;
+        let named = |meta: &object_store::ObjectMeta| Some((meta.location.filename()?.into(), meta.size));
+        Ok(listing.objects.iter().filter_map(named).collect())
+    }
+
+    async fn folders(&self) -> Result<Vec<String>> {
+        let listing = self.store.list_with_delimiter(Some(&self.prefix)).await.map_err(failed)?;
+        Ok(listing.common_prefixes.iter().filter_map(Path::filename).map(String::from).collect())
+    }
+
+    async fn delete(&self, path: &str) -> Result<()> {
+        match self.store.delete(&self.key(path)?).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(()),
+            other => other.map_err(failed),
+        }
+    }
+
+    fn is_remote(&self) -> bool {
+        true
+    }
+}
+
+struct Object {
+    store: Arc<dyn ObjectStore>,
+    key: Path,
+    path: String,
+    size: u64,
+}
+
+impl Object {
+    async fn fetch(&self, range: Option<Range<u64>>) -> Result<Bytes> {
+        let options = GetOptions::new().with_range(range);
+        let (actual, body) = match self.store.get_opts(&self.key, options).await {
+            Ok(response) => (response.meta.size, response.bytes().await),
+            Err(object_store::Error::NotFound { .. }) => return Err(Error::missing_file(&self.path)),
+            // A range past the end of a truncated object fails like any other request.
+            Err(error) => (self.store.head(&self.key).await.map_or(self.size, |meta| meta.size), Err(error)),
+        };
+        super::check_size(&self.path, actual, self.size)?;
+        body.map_err(failed)
+    }
+}
+
+type Request = (Vec<Range<u64>>, oneshot::Sender<Result<Vec<Bytes>>>);
+
+struct ObjectSource {
+    object: Arc<Object>,
+    whole: Option<Bytes>,
+    waiting: Mutex<Vec<Request>>,
+}
+
+#[async_trait]
+impl Source for ObjectSource {
+    async fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        if let Some(whole) = &self.whole {
+            return whole.read(ranges).await;
+        }
+        let (reply, answer) = oneshot::channel();
+        lock(&self.waiting).push((ranges.to_vec(), reply));
+        // The columns of a batch are read side by side. Let them all ask, and fetch together.
+        tokio::task::yield_now().await;
+        let requests = std::mem::take(&mut *lock(&self.waiting));
+        if !requests.is_empty() {
+            tokio::spawn(serve(self.object.clone(), requests));
+        }
+        answer.await.map_err(|_| Error::storage("a read was abandoned"))?
+    }
+}
+
+async fn serve(object: Arc<Object>, requests: Vec<Request>) {
+    let ranges: Vec<_> = requests.iter().flat_map(|(ranges, _)| ranges).cloned().collect();
+    let fetch = |range| object.fetch(Some(range));
+    let mut fetched = object_store::coalesce_ranges(&ranges, fetch, GAP_BYTES).await.map(Vec::into_iter);
+    for (ranges, reply) in requests {
+        let share = fetched.as_mut().map(|all| all.take(ranges.len()).collect());
+        let _ = reply.send(share.map_err(|error| error.clone()));
+    }
+}
+
+/// Sends a small file in one request, and a large one in parts.
+struct ObjectSink {
+    store: Arc<dyn ObjectStore>,
+    key: Path,
+    held: Vec<Bytes>,
+    held_bytes: usize,
+    upload: Option<WriteMultipart>,
+}
+
+#[async_trait]
+impl Sink for ObjectSink {
+    async fn write(&mut self, parts: Vec<Bytes>) -> Result<()> {
+        self.held_bytes += parts.iter().map(Bytes::len).sum::<usize>();
+        self.held.extend(parts);
+        if self.upload.is_none() && self.held_bytes > PART_BYTES {
+            let upload = self.store.put_multipart(&self.key).await.map_err(failed)?;
+            self.upload = Some(WriteMultipart::new_with_chunk_size(upload, PART_BYTES));
+        }
+        if let Some(upload) = &mut self.upload {
+            upload.wait_for_capacity(PARTS_IN_FLIGHT).await.map_err(failed)?;
+            self.held.drain(..).for_each(|part| upload.put(part));
+        }
+        Ok(())
+    }
+
+    async fn finish(mut self: Box<Self>) -> Result<()> {
+        let finished = match self.upload.take() {
+            Some(upload) => upload.finish().await,
+            None => self.store.put(&self.key, PutPayload::from_iter(std::mem::take(&mut self.held))).await,
+        };
+        finished.map(drop).map_err(failed)
+    }
+}
+
+impl Drop for ObjectSink {
+    /// The parts of an abandoned upload are in no listing, so vacuum could not remove them.
+    fn drop(&mut self) {
+        if let (Some(upload), Ok(runtime)) = (self.upload.take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(upload.abort());
+        }
+    }
+}
+
+fn failed(error: object_store::Error) -> Error {
+    Error::storage(without_queries(&error.to_string()))
+}
+
+/// Errors quote the request's URL, whose query holds the signature of an Azure SAS token.
+fn without_queries(message: &str) -> String {
+    let words = message.split(' ').map(|word| match word.split_once('?') {
+        Some((url, _)) if url.contains("://") => url,
+        _ => word,
+    });
+    words.collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn errors_do_not_quote_credentials() {
+        let message = "GET http://127.0.0.1/c/f?sv=1&sig=SECRET in 2ms - refused?";
+        assert_eq!(without_queries(message), "GET http://127.0.0.1/c/f in 2ms - refused?");
+        let url = Url::parse("s3://key:SECRET@bucket/db").unwrap();
+        let error = Objects::from_url(&url, &HashMap::new()).unwrap_err();
+        assert!(!error.to_string().contains("SECRET"), "{error}");
+    }
+}

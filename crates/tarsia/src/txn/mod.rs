@@ -1,0 +1,394 @@
+//! Transactions: changes staged against one version, and committed as the next.
+//!
+//! A transaction writes its files first, under names that nobody else uses, and then tries to
+//! create the record of the next version. If another writer got there first, it reads the winners'
+//! records and checks them against what it read and wrote (`conflict`). Unless they conflict, it
+//! renumbers its new fields and segments (`rebase`) and tries again with the same files.
+
+mod conflict;
+mod rebase;
+
+use std::sync::{Arc, Mutex};
+
+use foldhash::{HashMap, HashSet};
+
+use crate::file::Staging;
+use crate::format::{Action, Entry, Fold, Record, State};
+use crate::log::{self, Race};
+use crate::snapshot::{Read, Reads, Scope};
+use crate::store::Store;
+use crate::task::lock;
+use crate::{Error, Monitor, Result, Snapshot};
+
+/// The longest statement text that the log keeps.
+const STATEMENT_CHARS: usize = 2000;
+
+/// The newest version that a table's handles have seen.
+pub(crate) type Latest = Arc<Mutex<Option<Arc<State>>>>;
+
+/// What a write did.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Commit {
+    /// The version that the write made, or the one that it read if it had nothing to do.
+    pub version: u64,
+    /// Existing rows that the write found to update or delete.
+    pub rows_matched: u64,
+    /// Rows inserted, updated or deleted. An update counts even if it sets the old value.
+    pub rows_changed: u64,
+    /// Rows of the write's source that found no row.
+    pub rows_unmatched: u64,
+    /// The columns that updates set.
+    pub columns: Vec<String>,
+    /// The bytes of the new data files and the log record.
+    pub bytes_written: u64,
+    /// How many times the work ran. More than 1 means that conflicts made it run again.
+    pub attempts: u32,
+}
+
+/// Changes to one table, which become one version or none.
+///
+/// A call that fails leaves the transaction as it was. Dropping it discards its files.
+pub struct Transaction {
+    pub(crate) staging: Arc<Staging>,
+    /// `None` if the table has no log yet.
+    base: Option<Arc<State>>,
+    latest: Latest,
+    reads: Reads,
+    full_scan_allowed: bool,
+    request: Option<String>,
+    pub(crate) draft: Draft,
+}
+
+/// Everything that the calls so far have changed.
+#[derive(Clone, Default)]
+pub(crate) struct Draft {
+    /// The base version with the changes applied.
+    pub state: Arc<State>,
+    pub actions: Vec<Action>,
+    pub folds: Vec<Fold>,
+    /// Partitions that are replaced, in which any other change is fatal.
+    pub overwritten: Vec<Scope>,
+    pub report: Commit,
+    operations: Vec<&'static str>,
+    statement: Option<(String, String)>,
+}
+
+/// A point to roll a [`Transaction`] back to.
+pub struct Savepoint(Draft);
+
+impl std::fmt::Debug for Transaction {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Transaction({:?}, {} actions)", self.draft.state.name, self.draft.actions.len())
+    }
+}
+
+impl Transaction {
+    pub(crate) fn new(store: &Store, base: Option<Arc<State>>, latest: &Latest) -> Result<Self> {
+        let state = base.clone().unwrap_or_default();
+        if let Some(feature) = state.writer_features.first() {
+            let name = &state.name;
+            return Err(Error::unsupported(format!(
+                "table {name:?} uses the feature {feature:?}: upgrade Tarsia to write to it"
+            )));
+        }
+        Ok(Self {
+            staging: Staging::new(store.clone(), state.version),
+            base,
+            latest: latest.clone(),
+            reads: Reads::default(),
+            full_scan_allowed: false,
+            request: None,
+            draft: Draft { state, ..Draft::default() },
+        })
+    }
+
+    /// The table with this transaction's changes. Whatever is read from it counts as an input of
+    /// the transaction, which conflicts with changes to those columns and with new or deleted rows.
+    pub fn snapshot(&self) -> Snapshot {
+        self.view(false)
+    }
+
+    /// Like [`Self::snapshot`], for a read in which each row decides only its own change.
+    /// Rows that others add or delete meanwhile are then no conflict.
+    pub fn row_wise_snapshot(&self) -> Snapshot {
+        self.view(true)
+    }
+
+    /// Lifts the table's `require_partition_filter` rule for this transaction.
+    pub fn allow_full_scan(&mut self, allowed: bool) {
+        self.full_scan_allowed = allowed;
+    }
+
+    /// Names the operation and the statement that the history will show.
+    pub fn describe(&mut self, operation: &str, statement: &str) {
+        let (operation, text) = match self.draft.statement.take() {
+            Some((_, earlier)) => ("TRANSACTION", format!("{earlier}; {statement}")),
+            None => (operation, statement.to_owned()),
+        };
+        self.draft.statement = Some((operation.into(), text.chars().take(STATEMENT_CHARS).collect()));
+    }
+
+    /// Gives the write an id of the caller's choosing. Of all writes with one id only the first
+    /// commits, and the others return its version. A table remembers its last 10,000 ids.
+    pub fn set_request_id(&mut self, id: &str) {
+        self.request = Some(id.into());
+    }
+
+    /// What the calls so far have done. Its version and bytes are known only at commit.
+    pub fn progress(&self) -> &Commit {
+        &self.draft.report
+    }
+
+    /// Counts source rows that the caller's own join found no row for.
+    pub fn add_unmatched(&mut self, rows: u64) {
+        self.draft.report.rows_unmatched += rows;
+    }
+
+    /// Marks the present state, so that later changes can be undone.
+    pub fn savepoint(&self) -> Savepoint {
+        Savepoint(self.draft.clone())
+    }
+
+    /// Undoes the changes since a savepoint of this transaction.
+    pub fn roll_back_to(&mut self, savepoint: Savepoint) {
+        self.draft = savepoint.0;
+    }
+
+    /// Ends the transaction without a commit, and deletes its files.
+    pub async fn abort(self) {
+        self.staging.discard().await;
+    }
+
+    fn view(&self, row_wise: bool) -> Snapshot {
+        let reads = Some((self.reads.clone(), row_wise));
+        Snapshot {
+            store: self.store().clone(),
+            state: self.draft.state.clone(),
+            reads,
+            full_scan_allowed: self.full_scan_allowed,
+        }
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.staging.store
+    }
+
+    pub(crate) fn state(&self) -> Arc<State> {
+        self.draft.state.clone()
+    }
+
+    pub(crate) fn base(&self) -> Arc<State> {
+        self.base.clone().unwrap_or_default()
+    }
+
+    pub(crate) fn note_read(&self, read: Read) {
+        lock(&self.reads).push(read);
+    }
+
+    /// A copy for a call of several steps to work on. On success its draft replaces ours.
+    pub(crate) fn fork(&self, operation: &'static str) -> Self {
+        let mut draft = self.draft.clone();
+        draft.operations.push(operation);
+        Self {
+            staging: self.staging.clone(),
+            base: self.base.clone(),
+            latest: self.latest.clone(),
+            reads: self.reads.clone(),
+            full_scan_allowed: self.full_scan_allowed,
+            request: self.request.clone(),
+            draft,
+        }
+    }
+
+    /// Takes over a fork's changes. The calls that the fork made in turn go unnamed.
+    pub(crate) fn join(&mut self, mut fork: Self) -> Result<()> {
+        fork.draft.operations.truncate(self.draft.operations.len() + 1);
+        self.draft = fork.draft;
+        Ok(())
+    }
+
+    pub(crate) fn push(&mut self, action: Action) -> Result<()> {
+        let version = self.next_version(&self.base());
+        Arc::make_mut(&mut self.draft.state).apply(&action, version)?;
+        self.draft.actions.push(action);
+        Ok(())
+    }
+
+    /// A call of one step.
+    pub(crate) fn perform(
+        &mut self,
+        operation: &'static str,
+        actions: impl IntoIterator<Item = Action>,
+    ) -> Result<()> {
+        let mut txn = self.fork(operation);
+        actions.into_iter().try_for_each(|action| txn.push(action))?;
+        self.join(txn)
+    }
+
+    fn next_version(&self, after: &State) -> u64 {
+        if after.txn.is_empty() { 0 } else { after.version + 1 }
+    }
+
+    /// The earlier commit of this transaction's request id, if `state` knows of one.
+    pub(crate) fn already_committed(&self, state: &State) -> Option<Commit> {
+        let request = self.request.as_ref()?;
+        let (_, version) = state.requests.iter().rev().find(|(id, _)| id == request)?;
+        Some(Commit { version: *version, ..Commit::default() })
+    }
+
+    /// Makes the next version out of the draft as it stands.
+    pub(crate) async fn publish(mut self) -> Result<Commit> {
+        let mut before = self.base();
+        let mut lost_races = 0;
+        let outcome = loop {
+            if let Some(commit) = self.already_committed(&before) {
+                break Ok(commit);
+            }
+            let (mut record, after) = match self.record_after(&before) {
+                Ok(Some(next)) => next,
+                Ok(None) => {
+                    break Ok(Commit { version: before.version, attempts: 1, ..self.draft.report.clone() });
+                }
+                Err(error) => break Err(error),
+            };
+            if let Err(error) = Monitor::begin_commit() {
+                break Err(error);
+            }
+            let staged: HashSet<_> = self.staging.release().into_iter().collect();
+            let sizes: HashMap<_, _> = record
+                .files()
+                .into_iter()
+                .filter(|(path, _)| staged.contains(*path))
+                .map(|(path, size)| (path.clone(), size))
+                .collect();
+            record.bytes = sizes.values().sum();
+            let record = Arc::new(record);
+            match log::append(self.store(), &record).await {
+                Race::Won(record_bytes) => {
+                    log::announce(self.store(), &after).await;
+                    *lock(&self.latest) = Some(Arc::new(after));
+                    self.staging
+                        .reclaim(staged.into_iter().filter(|path| !sizes.contains_key(path)).collect());
+                    let bytes_written = record.bytes + record_bytes as u64;
+                    break Ok(Commit {
+                        version: record.version,
+                        bytes_written,
+                        attempts: 1,
+                        ..self.draft.report.clone()
+                    });
+                }
+                Race::Unknown(error) => return Err(error),
+                Race::Refused(error) => {
+                    self.staging.reclaim(staged.into_iter().collect());
+                    break Err(error);
+                }
+                Race::Lost => {
+                    Monitor::lost_commit();
+                    self.staging.reclaim(staged.into_iter().collect());
+                    back_off(self.store(), lost_races / 4).await;
+                    lost_races += 1;
+                    match self.catch_up(&before).await {
+                        Ok(newest) => before = newest,
+                        Err(error) => break Err(error),
+                    }
+                }
+            }
+        };
+        self.staging.discard().await;
+        // Running an overwrite again would replace rows that its author never saw.
+        outcome.map_err(|error| if self.draft.overwritten.is_empty() { error } else { error.for_good() })
+    }
+
+    /// The record that would follow `before` and the version that it makes, if it changes anything.
+    fn record_after(&self, before: &Arc<State>) -> Result<Option<(Record, State)>> {
+        let (version, draft) = (self.next_version(before), &self.draft);
+        let (mut after, mut folds) = (State::clone(before), Vec::new());
+        let (actions, planned_folds) = rebase::onto(&self.base(), before, draft);
+        let outdated = |error: Error| {
+            Error::conflict(format!("another writer changed table {:?} first: {error}", draft.state.name))
+        };
+        let mut applied = Vec::with_capacity(actions.len());
+        for action in actions {
+            // A row that another writer deleted needs no update.
+            if !matches!(&action, Action::AddLayers { segment, .. } if after.segment(*segment).is_none()) {
+                after.apply(&action, version).map_err(outdated)?;
+                applied.push(action);
+            }
+        }
+        for fold in planned_folds {
+            if after.locate(&fold).is_some() {
+                after.fold(&fold)?;
+                folds.push(fold);
+            }
+        }
+        if applied.is_empty() && folds.is_empty() && self.request.is_none() {
+            return Ok(None);
+        }
+        let operation = match (&draft.statement, draft.operations.as_slice()) {
+            (Some((operation, _)), _) => operation,
+            (None, [first, rest @ ..]) if rest.iter().all(|other| other == first) => *first,
+            (None, _) => "TRANSACTION",
+        };
+        let expires = applied.iter().any(|action| matches!(action, Action::Expire(_)));
+        let record = Record {
+            version,
+            txn: self.store().new_id(),
+            table_id: after.table_id.clone(),
+            time: self.store().storage.now().max(before.time + 1),
+            checkpoint: if version > 0 && (expires || log::checkpoint_due(before)) {
+                version
+            } else {
+                before.checkpoint
+            },
+            operation: operation.into(),
+            statement: draft.statement.as_ref().map(|(_, text)| text.clone()),
+            request: self.request.clone(),
+            read: !lock(&self.reads).is_empty(),
+            columns: draft.report.columns.clone(),
+            rows: draft.report.rows_changed,
+            bytes: 0,
+            actions: applied,
+            folds,
+        };
+        after.stamp(&record);
+        Ok(Some((record, after)))
+    }
+
+    /// Reads the versions that won the race, checks each, and returns the newest.
+    async fn catch_up(&mut self, before: &State) -> Result<Arc<State>> {
+        let (mut state, base, reads) = (before.clone(), self.base(), lock(&self.reads).clone());
+        let mut verdict = Ok(());
+        loop {
+            let version = self.next_version(&state);
+            let Some(stored) = log::read_entry(self.store(), version).await? else { break };
+            let Entry::Commit(winner) = &stored.entry else {
+                // Our own request may be among the commits that can no longer be read.
+                let latest = log::latest(self.store(), None)
+                    .await?
+                    .filter(|latest| self.already_committed(latest).is_some());
+                return latest.ok_or_else(|| conflict::vacuumed(&base));
+            };
+            verdict = verdict.and_then(|()| conflict::check(&base, &mut self.draft, &reads, &state, winner));
+            stored.apply_to(&mut state, self.store(), version)?;
+        }
+        if self.already_committed(&state).is_none() {
+            verdict?;
+            if let Some(feature) = state.writer_features.first() {
+                return Err(Error::conflict(format!("another writer began to use the feature {feature:?}")));
+            }
+        }
+        Ok(Arc::new(state))
+    }
+}
+
+/// Waits for a random time that grows with the number of failures, so that writers spread out.
+pub(crate) async fn back_off(store: &Store, failures: u32) {
+    if failures > 0 {
+        let longest_micros = 1000u64 << failures.min(8);
+        tokio::time::sleep(std::time::Duration::from_micros(
+            store.storage.unique_id() as u32 as u64 % longest_micros,
+        ))
+        .await;
+    }
+}

@@ -1,0 +1,1 @@
+//! The engine against a plain model, and what its operations cost.

@@ -1,0 +1,1 @@
+//! SQL and the command line.

@@ -1,0 +1,1 @@
+//! Races, faults, crashes and damage.
