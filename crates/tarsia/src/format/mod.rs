@@ -17,6 +17,8 @@ pub use partition::{PARTITION_DATE, PARTITION_TIME, Period};
 pub(crate) use record::{Action, Entry, Fold, Record};
 pub use schema::ROW_ID;
 pub(crate) use schema::{Field, FieldId, Schema, fold_case};
-pub(crate) use segment::{Deletes, FileRef, LOGGED_BOUNDS, Layer, RowId, RowMap, Segment, SegmentId, Slice};
+pub(crate) use segment::{
+    Deletes, FieldRuns, FileRef, LOGGED_BOUNDS, Layer, RowId, RowMap, Segment, SegmentId, Slice,
+};
 pub(crate) use state::{Definition, State};
 pub(crate) use stats::{Bound, Stats};

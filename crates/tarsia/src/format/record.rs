@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
-use super::{Definition, Deletes, Field, FieldId, FileRef, Layer, Segment, SegmentId, types};
+use super::{Definition, Deletes, Field, FieldId, FieldRuns, FileRef, Layer, Segment, SegmentId, types};
 
 /// The contents of `_log/N.json`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -46,6 +46,9 @@ pub(crate) struct Record {
     /// Whether the writer read the table. If not, its new rows depend on no other write.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub read: bool,
+    /// The fields that it read.
+    #[serde(default, skip_serializing_if = "FieldRuns::is_empty")]
+    pub inputs: FieldRuns,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub columns: Vec<String>,
     pub rows: u64,

@@ -95,11 +95,15 @@ pub(crate) struct Deletes {
     pub rows: u32,
 }
 
-/// The field ids of a file's columns, as runs of (first id, count).
+/// Field ids, such as those of a file's columns, as runs of (first id, count).
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct FieldRuns(Vec<(FieldId, u32)>);
 
 impl FieldRuns {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn column_of(&self, field: FieldId) -> Option<u32> {
         let mut column = 0u32;
         for &(first, count) in &self.0 {

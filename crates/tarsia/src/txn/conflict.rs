@@ -5,14 +5,15 @@
 //!
 //! - A row-wise change treats each row by itself, so rows that the winner deleted just drop out.
 //! - A winner that read nothing and added rows can count as the later of the two, so a row-wise
-//!   change need not have seen those rows.
+//!   change need not have seen those rows. It then counts as earlier than every winner from there
+//!   on, so those must not have read or written what it writes.
 //! - Folds and rewrites change no value. Only a write to a rewritten segment has to run again,
 //!   because its positions are gone.
 
 use foldhash::{HashMap, HashSet};
 
 use super::Draft;
-use crate::format::{Action, Record, SegmentId, State};
+use crate::format::{Action, FieldId, Record, SegmentId, State};
 use crate::snapshot::Read;
 use crate::{Error, Result};
 
@@ -57,6 +58,25 @@ fn reach(action: &Action) -> Reach {
 struct Touch {
     deletes: bool,
     moves: bool,
+}
+
+fn written_fields(actions: &[Action]) -> impl Iterator<Item = FieldId> + '_ {
+    actions
+        .iter()
+        .flat_map(|action| match action {
+            Action::AddLayers { layers, .. } => layers.as_slice(),
+            _ => &[],
+        })
+        .map(|(field, _)| *field)
+}
+
+/// Whether the winner would have done the same, to the same effect, after our changes.
+fn can_follow(winner: &Record, ours: &[Action]) -> bool {
+    let theirs: HashSet<_> = written_fields(&winner.actions).collect();
+    let changes_row_set = |action: &Action| matches!(action, Action::AddSegment(_) | Action::Delete { .. });
+    !(winner.read && ours.iter().any(changes_row_set)
+        || written_fields(ours)
+            .any(|field| theirs.contains(&field) || winner.inputs.column_of(field).is_some()))
 }
 
 /// Checks our draft, made on `base`, against the `winner` that followed the version `before`.
@@ -122,7 +142,10 @@ pub(super) fn check(
             {
                 Some("added a NOT NULL column")
             }
-            Action::AddSegment(_) => seen.any(|read| !read.row_wise || winner.read).then_some("added rows"),
+            Action::AddSegment(_) => {
+                ours.counts_as_earlier |= seen.clone().next().is_some();
+                seen.any(|read| !read.row_wise || winner.read).then_some("added rows")
+            }
             Action::AddLayers { .. } if touch.is_some_and(|touch| touch.moves) => {
                 Some("updated rows that this write moves")
             }
@@ -139,6 +162,9 @@ pub(super) fn check(
         if let Some(why) = why {
             return Err(conflict(why));
         }
+    }
+    if ours.counts_as_earlier && !can_follow(winner, &ours.actions) {
+        return Err(conflict("came after new rows that this write did not see"));
     }
 
     let lost = |action: &Action| matches!(action, Action::Rewrite { from, .. } if from.iter().any(|id| gone_or_changed.contains(id)));

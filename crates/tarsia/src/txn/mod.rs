@@ -8,6 +8,7 @@
 mod conflict;
 mod rebase;
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use foldhash::{HashMap, HashSet};
@@ -69,6 +70,8 @@ pub(crate) struct Draft {
     pub folds: Vec<Fold>,
     /// Partitions that are replaced, in which any other change is fatal.
     pub overwritten: Vec<Scope>,
+    /// Whether it did not see rows that a winner added, and so comes before it in the serial order.
+    counts_as_earlier: bool,
     pub report: Commit,
     operations: Vec<&'static str>,
     statement: Option<(String, String)>,
@@ -331,6 +334,8 @@ impl Transaction {
             (None, _) => "TRANSACTION",
         };
         let expires = applied.iter().any(|action| matches!(action, Action::Expire(_)));
+        let reads = lock(&self.reads);
+        let inputs: BTreeSet<_> = reads.iter().flat_map(|read| &read.fields).copied().collect();
         let record = Record {
             version,
             txn: self.store().new_id(),
@@ -344,7 +349,9 @@ impl Transaction {
             operation: operation.into(),
             statement: draft.statement.as_ref().map(|(_, text)| text.clone()),
             request: self.request.clone(),
-            read: !lock(&self.reads).is_empty(),
+            // An overwrite depends on which rows there were.
+            read: !reads.is_empty() || !draft.overwritten.is_empty(),
+            inputs: inputs.into_iter().collect(),
             columns: draft.report.columns.clone(),
             rows: draft.report.rows_changed,
             bytes: 0,
