@@ -100,8 +100,17 @@ pub(super) fn check(
     let add_rows = ours.actions.iter().any(|action| matches!(action, Action::AddSegment(_)));
     let only_append = append && !change_rows && !redefine && reads.is_empty();
     let only_keep_house = !(append || change_rows || redefine);
-    if replace {
+    // A drop gives up every version before its own, so it must know its number.
+    let drops = ours.actions.iter().any(|action| matches!(action, Action::Drop));
+    if drops || replace && winner.actions.iter().any(|action| reach(action) != Reach::Housekeeping) {
         return Err(conflict("changed the table"));
+    }
+    // A row map is the one file that holds segment ids, so those cannot be renumbered.
+    let maps_new_segment = |action: &Action| matches!(action, Action::Rewrite { from, .. } if from.last() >= Some(&base.next_segment));
+    if ours.actions.iter().any(maps_new_segment)
+        && winner.actions.iter().any(|action| !action.new_segments().is_empty())
+    {
+        return Err(conflict("added segments"));
     }
 
     let mut touched: HashMap<SegmentId, Touch> = HashMap::default();

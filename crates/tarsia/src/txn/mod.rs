@@ -11,7 +11,7 @@ mod rebase;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use crate::file::Staging;
 use crate::format::{Action, Entry, Fold, Record, State};
@@ -258,7 +258,7 @@ impl Transaction {
             if let Err(error) = Monitor::begin_commit() {
                 break Err(error);
             }
-            let staged: HashSet<_> = self.staging.release().into_iter().collect();
+            let staged: BTreeSet<_> = self.staging.release().into_iter().collect();
             let sizes: HashMap<_, _> = record
                 .files()
                 .into_iter()

@@ -1,6 +1,6 @@
 //! Renumbering a transaction's new fields and segments, whose ids are provisional until commit.
 //!
-//! Files hold no ids, so nothing is written again.
+//! Files hold no provisional ids, so nothing is written again.
 
 use std::sync::Arc;
 
@@ -57,7 +57,7 @@ pub(super) fn onto(base: &State, latest: &State, draft: &Draft) -> (Vec<Action>,
                 from.iter_mut().for_each(segment);
                 into.iter_mut().for_each(whole_segment);
             }
-            // These have no ids, or conflict with every commit that hands any out.
+            // These have no ids, or conflict with every commit that hands out theirs.
             Action::Create { .. } | Action::Drop | Action::Restore { .. } | Action::SetProperties(_) => {}
             Action::Tag { .. } | Action::DropTag(_) | Action::Expire(_) => {}
         }
