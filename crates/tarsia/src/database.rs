@@ -11,7 +11,7 @@ use crate::format::fold_case;
 use crate::store::{Disk, Objects, Options, Storage, Store};
 use crate::task::lock;
 use crate::txn::Latest;
-use crate::{Commit, Error, Result, Table, TableSpec, Transaction, log};
+use crate::{Commit, Error, ErrorKind, Result, Table, TableSpec, Transaction, log};
 
 /// File systems allow 255 bytes in a name.
 const FOLDER_BYTES: usize = 240;
@@ -142,7 +142,11 @@ impl Database {
     /// Drops a table and deletes its data, with its history and tags. Its log's numbering stays.
     pub async fn drop_table(&self, name: &str) -> Result<Commit> {
         let table = self.table_unchecked(name)?;
-        let commit = table.alter(Transaction::drop_table).await?;
+        let commit = match table.alter(Transaction::drop_table).await {
+            // An earlier drop may have been cut short, and no vacuum can reach its files.
+            Err(error) if error.kind() == ErrorKind::NotFound => return table.sweep().await.and(Err(error)),
+            other => other?,
+        };
         table.sweep().await.map_err(|error| {
             error.context(format_args!("table {name:?} is dropped, but some of its files remain"))
         })?;

@@ -148,7 +148,7 @@ impl Table {
     }
 
     pub(crate) async fn sweep(&self) -> Result<Vacuumed> {
-        let mut latest = self.refresh().await?.unwrap_or_default();
+        let Some(mut latest) = self.refresh().await? else { return Ok(Vacuumed::default()) };
         loop {
             let error = match vacuum::sweep(&self.store, &latest).await {
                 Err(error) => error,

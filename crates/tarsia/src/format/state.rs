@@ -140,6 +140,7 @@ impl State {
             Action::Drop => {
                 self.start_over("", Definition::default());
                 self.tags.clear();
+                self.requests = Arc::default();
             }
             Action::AddFields(added) => {
                 if added.first().is_some_and(|field| field.id < self.next_field) {
