@@ -195,11 +195,11 @@ impl State {
             }
             Action::DropTag(name) => {
                 self.tags.remove(name).ok_or_else(|| Error::not_found(format!("no tag {name:?}")))?;
+                self.forget_row_maps();
             }
             Action::Expire(oldest) => {
                 self.oldest = self.oldest.max(*oldest);
-                let first_kept = self.tags.values().fold(self.oldest, |first, &tag| first.min(tag));
-                self.row_maps.retain(|map| map.version > first_kept);
+                self.forget_row_maps();
             }
         }
         Ok(())
@@ -218,6 +218,12 @@ impl State {
         let stack = Arc::make_mut(&mut self.segments[index]).layers.entry(fold.field).or_default();
         Arc::make_mut(stack).splice(at..at + fold.replaces.len(), [fold.with.clone()]);
         Ok(())
+    }
+
+    /// Keeps the row maps that lead on from a kept version, as vacuum does.
+    fn forget_row_maps(&mut self) {
+        let first_kept = self.tags.values().fold(self.oldest, |first, &tag| first.min(tag));
+        self.row_maps.retain(|map| map.version > first_kept);
     }
 
     fn start_over(&mut self, table_id: &str, definition: Definition) {
