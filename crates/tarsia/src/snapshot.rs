@@ -223,10 +223,11 @@ impl Snapshot {
         if error.kind() == ErrorKind::Corrupt
             && let Ok(Some(latest)) = log::latest(&self.store, None).await
         {
-            latest.check_kept(self.state.version).map_err(|gone| match self.reads {
-                Some(_) => Error::conflict(gone.to_string()),
-                None => gone,
-            })?;
+            // A tag on its version saves neither a writer's own files nor older row maps.
+            if self.reads.is_some() && latest.oldest > self.state.oldest {
+                return Err(crate::txn::vacuumed(&self.state));
+            }
+            latest.check_kept(self.state.version)?;
         }
         Err(error)
     }

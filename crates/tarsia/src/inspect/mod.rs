@@ -134,6 +134,13 @@ impl Snapshot {
 
     /// Each column's layers and bytes. It reads the page map of every base file.
     pub async fn column_info(&self) -> Result<Vec<ColumnInfo>> {
+        match self.measure_columns().await {
+            Err(error) => self.clone().explain(error).await,
+            measured => measured,
+        }
+    }
+
+    async fn measure_columns(&self) -> Result<Vec<ColumnInfo>> {
         let fields = self.state.schema().fields();
         let mut columns: Vec<_> = fields
             .iter()

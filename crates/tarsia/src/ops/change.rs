@@ -62,6 +62,11 @@ impl Transaction {
     /// Applies changes by row address, in any order. Rows that are already deleted count as
     /// unmatched. Addresses from before a rewrite are translated.
     pub async fn change_rows(&mut self, changes: impl Stream<Item = Result<Change>> + Send) -> Result<()> {
+        let outcome = self.try_change_rows(changes).await;
+        self.explained(outcome).await
+    }
+
+    async fn try_change_rows(&mut self, changes: impl Stream<Item = Result<Change>> + Send) -> Result<()> {
         let mut txn = self.fork("CHANGE ROWS");
         let (before, mut changes) = (txn.draft.clone(), std::pin::pin!(changes));
         let (mut addresses, mut appender) = (Addresses::new(txn.store(), txn.state()), Appender::new(&txn)?);

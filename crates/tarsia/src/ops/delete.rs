@@ -18,6 +18,11 @@ pub(super) type RowSets = Vec<(SegmentId, Option<RoaringBitmap>)>;
 impl Transaction {
     /// Deletes the rows that pass the filter.
     pub async fn delete(&mut self, filter: &Filter) -> Result<()> {
+        let outcome = self.try_delete(filter).await;
+        self.explained(outcome).await
+    }
+
+    async fn try_delete(&mut self, filter: &Filter) -> Result<()> {
         let mut txn = self.fork("DELETE");
         let predicate = txn.row_wise_snapshot().admit(&Columns::default(), filter)?;
         let rows = txn.delete_rows(txn.matching_sets(predicate).await?, false).await?;

@@ -30,6 +30,11 @@ impl Transaction {
     /// If another writer changes the same partitions meanwhile, the commit fails with a conflict
     /// and is not tried again, so that the other's rows are not lost.
     pub async fn overwrite(&mut self, data: impl Into<Data>, what: &Overwrite) -> Result<()> {
+        let outcome = self.try_overwrite(data, what).await;
+        self.explained(outcome).await
+    }
+
+    async fn try_overwrite(&mut self, data: impl Into<Data>, what: &Overwrite) -> Result<()> {
         let (mut txn, mut batches) = (self.fork("OVERWRITE"), data.into().open()?);
         if let Overwrite::Table(schema) = what {
             txn.create(&TableSpec::replacing(&txn.snapshot(), schema))?;

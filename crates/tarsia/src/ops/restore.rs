@@ -16,6 +16,11 @@ use crate::{Change, Error, Filter, NewColumn, Result, Snapshot, Transaction, Val
 impl Transaction {
     /// Makes the table read as it did at `version`. It copies no data, and keeps the history.
     pub async fn restore(&mut self, version: u64) -> Result<()> {
+        let outcome = self.try_restore(version).await;
+        self.explained(outcome).await
+    }
+
+    async fn try_restore(&mut self, version: u64) -> Result<()> {
         let old = self.version_to_restore(version).await?;
         let restore =
             Action::Restore { version, definition: old.definition.clone(), segments: old.segments.clone() };
@@ -26,6 +31,11 @@ impl Transaction {
     /// Gives columns the values that they had at `version`, in the rows that are live both then and
     /// now and that pass the filter now. A column that has been dropped since comes back.
     pub async fn restore_columns(&mut self, version: u64, names: &[&str], filter: &Filter) -> Result<()> {
+        let outcome = self.try_restore_columns(version, names, filter).await;
+        self.explained(outcome).await
+    }
+
+    async fn try_restore_columns(&mut self, version: u64, names: &[&str], filter: &Filter) -> Result<()> {
         let mut txn = self.fork("RESTORE COLUMNS");
         let old = txn.version_to_restore(version).await?;
         if old.table_id != txn.state().table_id {

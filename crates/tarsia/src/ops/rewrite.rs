@@ -54,6 +54,16 @@ impl Transaction {
         filter: &Filter,
         sorter: Option<&dyn Sorter>,
     ) -> Result<()> {
+        let outcome = self.try_optimize(how, filter, sorter).await;
+        self.explained(outcome).await
+    }
+
+    async fn try_optimize(
+        &mut self,
+        how: Optimize,
+        filter: &Filter,
+        sorter: Option<&dyn Sorter>,
+    ) -> Result<()> {
         let mut txn = self.fork("OPTIMIZE");
         let state = txn.state();
         let predicate = Predicate::bind(filter, &state)?;

@@ -52,6 +52,11 @@ impl Transaction {
     /// Sets columns of the rows that pass the filter. It writes only those cells, and reads only
     /// the columns that the filter and the expressions name.
     pub async fn update(&mut self, values: &[(&str, NewValue)], filter: &Filter) -> Result<()> {
+        let outcome = self.try_update(values, filter).await;
+        self.explained(outcome).await
+    }
+
+    async fn try_update(&mut self, values: &[(&str, NewValue)], filter: &Filter) -> Result<()> {
         let mut txn = self.fork("UPDATE");
         let (state, before, mut inputs) = (txn.state(), txn.draft.clone(), Columns::default());
         let fields = assigned_fields(&state, values.iter().map(|(name, _)| *name))?;

@@ -17,7 +17,7 @@ use crate::format::{Action, FieldId, Record, SegmentId, State};
 use crate::snapshot::Read;
 use crate::{Error, Result};
 
-pub(super) fn vacuumed(base: &State) -> Error {
+pub(crate) fn vacuumed(base: &State) -> Error {
     Error::conflict(format!(
         "VACUUM or DROP removed version {} of table {:?} while it was being changed",
         base.version, base.name

@@ -11,6 +11,7 @@ mod rebase;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
+pub(crate) use conflict::vacuumed;
 use foldhash::HashMap;
 
 use crate::file::Staging;
@@ -211,6 +212,14 @@ impl Transaction {
         Ok(())
     }
 
+    /// The outcome of a call that read files, which a vacuum may have taken from under it.
+    pub(crate) async fn explained(&self, outcome: Result<()>) -> Result<()> {
+        match outcome {
+            Err(error) => self.snapshot().explain(error).await,
+            done => done,
+        }
+    }
+
     pub(crate) fn push(&mut self, action: Action) -> Result<()> {
         let version = self.next_version(&self.base());
         Arc::make_mut(&mut self.draft.state).apply(&action, version)?;
@@ -374,7 +383,7 @@ impl Transaction {
                 let latest = log::latest(self.store(), None)
                     .await?
                     .filter(|latest| self.already_committed(latest).is_some());
-                return latest.ok_or_else(|| conflict::vacuumed(&base));
+                return latest.ok_or_else(|| vacuumed(&base));
             };
             verdict = verdict.and_then(|()| conflict::check(&base, &mut self.draft, &reads, &state, winner));
             stored.apply_to(&mut state, self.store(), version)?;
