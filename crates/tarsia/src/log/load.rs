@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
 
-use super::{HINT, Hint, LogFile, list, read, read_checkpoint, read_entry, read_record};
+use super::{HINT, Hint, LogFile, RECORDS_IN_FLIGHT, list, read, read_checkpoint, read_entry, read_record};
 use crate::format::State;
 use crate::store::Store;
 use crate::{Error, ErrorKind, Result};
 
-const RECORDS_IN_FLIGHT: usize = 64;
 /// A vacuum that runs meanwhile can take a checkpoint away; the next listing shows a newer one.
-const LISTINGS: usize = 4;
+const LISTINGS: usize = 16;
 
 /// Where a replay starts.
 #[derive(Clone, Copy)]
@@ -37,13 +36,18 @@ enum Goal {
 
 /// The latest version, or `None` if the log is empty. `known` saves reading what led to it.
 pub(crate) async fn latest(store: &Store, known: Option<&Arc<State>>) -> Result<Option<Arc<State>>> {
-    let hint = match read::<Hint>(store, &store.locate(HINT)).await {
+    let hint_path = store.locate(HINT);
+    let is_last =
+        async { Some(read_entry(store, known?.version + 1).await.is_ok_and(|next| next.is_none())) };
+    let (hint, is_last) = futures::join!(read::<Hint>(store, &hint_path), is_last);
+    let hint = match hint {
         Err(error) if error.kind() == ErrorKind::Corrupt => None,
         other => other?.map(|(opened, _)| opened.body),
     };
+    let hint = hint.filter(|hint| hint.checkpoint <= hint.version && hint.version < u64::MAX);
     if let Some(hint) = &hint {
         let start = match known {
-            Some(known) if known.txn == hint.txn && read_entry(store, known.version + 1).await?.is_none() => {
+            Some(known) if known.txn == hint.txn && is_last == Some(true) => {
                 return Ok(Some(known.clone()));
             }
             // Any other txn at the known version means that the folder was deleted and made anew.
@@ -111,11 +115,15 @@ async fn recover(store: &Store, mut files: Vec<LogFile>, goal: Goal) -> Result<S
             }
         }
         let again = list(store).await?;
-        if again == files || listings == LISTINGS {
+        if checkpoints(&again) == checkpoints(&files) || listings == LISTINGS {
             return Err(first_failure.unwrap_or_else(|| Error::corrupt("the log cannot be read")));
         }
         (files, listings) = (again, listings + 1);
     }
+}
+
+fn checkpoints(files: &[LogFile]) -> &[LogFile] {
+    &files[files.partition_point(|file| matches!(file, LogFile::Record(_)))..]
 }
 
 async fn replay(store: &Store, start: Start<'_>, goal: Goal) -> Result<State> {

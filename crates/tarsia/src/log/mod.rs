@@ -23,6 +23,7 @@ const HINT: &str = "_log/latest.json";
 const CHECKPOINT_SUFFIX: &str = ".checkpoint.json";
 /// The fewest versions between checkpoints.
 const CHECKPOINT_INTERVAL: u64 = 32;
+const RECORDS_IN_FLIGHT: usize = 128;
 const PUT_ATTEMPTS: u32 = 5;
 
 #[derive(Serialize, Deserialize)]
@@ -130,9 +131,10 @@ pub(crate) async fn read_checkpoint(store: &Store, version: u64) -> Result<State
 }
 
 /// Whether the version after `state` gets a checkpoint. A larger table gets them less often, so
-/// that their cost per commit stays level.
+/// that their cost per commit stays level, but the records since one take two round trips at most.
 pub(crate) fn checkpoint_due(state: &State) -> bool {
-    state.version + 1 - state.checkpoint >= CHECKPOINT_INTERVAL.max(state.segments.len() as u64 / 4)
+    let interval = (state.segments.len() as u64 / 4).clamp(CHECKPOINT_INTERVAL, 2 * RECORDS_IN_FLIGHT as u64);
+    state.version + 1 - state.checkpoint >= interval
 }
 
 pub(crate) async fn write_checkpoint(store: &Store, state: &State) -> Result<()> {
