@@ -60,8 +60,9 @@ impl Table {
                 _ => None,
             };
             let is_kept = latest.as_ref().is_none_or(|latest| latest.check_kept(version).is_ok());
-            let must_have_checkpoint =
-                state.is_none() && is_kept && latest.as_ref().is_some_and(|latest| version <= latest.oldest);
+            let must_have_checkpoint = state.is_none()
+                && is_kept
+                && latest.as_ref().is_some_and(|latest| latest.oldest >= version.max(1));
             if must_have_checkpoint || listing.binary_search(&LogFile::Checkpoint(version)).is_ok() {
                 state = state.or(verifier.note(log::read_checkpoint(&self.store, version).await)?);
             }

@@ -45,6 +45,7 @@ pub(crate) async fn latest(store: &Store, known: Option<&Arc<State>>) -> Result<
         other => other?.map(|(opened, _)| opened.body),
     };
     let hint = hint.filter(|hint| hint.checkpoint <= hint.version && hint.version < u64::MAX);
+    let mut shortcut_failure = None;
     if let Some(hint) = &hint {
         let start = match known {
             Some(known) if known.txn == hint.txn && is_last == Some(true) => {
@@ -59,15 +60,15 @@ pub(crate) async fn latest(store: &Store, known: Option<&Arc<State>>) -> Result<
             _ => Start::at_checkpoint(hint.checkpoint),
         };
         match replay(store, start, Goal::AtLeast(hint.version)).await {
-            Err(error) if error.kind() == ErrorKind::Corrupt => {}
+            Err(error) if error.kind() == ErrorKind::Corrupt => shortcut_failure = Some(error),
             other => return other.map(|state| Some(Arc::new(state))),
         }
     }
     let files = list(store).await?;
     match files.iter().map(|file| file.version()).chain(hint.map(|hint| hint.version)).max() {
-        Some(version) => {
-            recover(store, files, Goal::AtLeast(version)).await.map(|state| Some(Arc::new(state)))
-        }
+        Some(version) => recover(store, files, Goal::AtLeast(version), shortcut_failure)
+            .await
+            .map(|state| Some(Arc::new(state))),
         None => Ok(None),
     }
 }
@@ -82,9 +83,11 @@ pub(crate) async fn at(store: &Store, latest: &Arc<State>, version: u64) -> Resu
     latest.check_kept(version)?;
     let record = if version > latest.oldest { read_record(store, version).await? } else { None };
     let checkpoint = record.map_or(version, |(record, _)| record.checkpoint.max(latest.oldest));
-    let loaded = match replay(store, Start::at_checkpoint(checkpoint), Goal::Exactly(version)).await {
+    let start =
+        if latest.oldest == 0 { Start::at_checkpoint(checkpoint) } else { Start::Checkpoint(checkpoint) };
+    let loaded = match replay(store, start, Goal::Exactly(version)).await {
         Err(error) if error.kind() == ErrorKind::Corrupt => {
-            recover(store, list(store).await?, Goal::Exactly(version)).await
+            recover(store, list(store).await?, Goal::Exactly(version), Some(error)).await
         }
         other => other,
     };
@@ -96,8 +99,14 @@ pub(crate) async fn at(store: &Store, latest: &Arc<State>, version: u64) -> Resu
     loaded.map(Arc::new)
 }
 
-/// Tries each checkpoint, newest first, and at last the whole log.
-async fn recover(store: &Store, mut files: Vec<LogFile>, goal: Goal) -> Result<State> {
+/// Tries each checkpoint, newest first, and at last the whole log. If all fail, the error includes
+/// what went wrong `earlier`, which alone can name a checkpoint that is lost.
+async fn recover(
+    store: &Store,
+    mut files: Vec<LogFile>,
+    goal: Goal,
+    earlier: Option<Error>,
+) -> Result<State> {
     let mut listings = 1;
     loop {
         let usable = |file: &LogFile| match (*file, goal) {
@@ -116,7 +125,11 @@ async fn recover(store: &Store, mut files: Vec<LogFile>, goal: Goal) -> Result<S
         }
         let again = list(store).await?;
         if checkpoints(&again) == checkpoints(&files) || listings == LISTINGS {
-            return Err(first_failure.unwrap_or_else(|| Error::corrupt("the log cannot be read")));
+            let failure = first_failure.unwrap_or_else(|| Error::corrupt("the log cannot be read"));
+            return Err(match earlier.filter(|earlier| earlier.to_string() != failure.to_string()) {
+                Some(earlier) => failure.context(earlier),
+                None => failure,
+            });
         }
         (files, listings) = (again, listings + 1);
     }
