@@ -176,6 +176,10 @@ fn publish(staging: &Path, path: &Path, bytes: &[u8], mode: Put) -> io::Result<b
     let named = if mode == Put::IfAbsent { fs::hard_link(staging, path) } else { fs::rename(staging, path) };
     match named {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        // A vacuum took the staging file for litter.
+        Err(error) if error.kind() == ErrorKind::NotFound && !staging.exists() => {
+            publish(staging, path, bytes, mode)
+        }
         other => other.map(|()| true),
     }
 }
