@@ -1,5 +1,6 @@
 //! The plain data types of `format-spec.md`. Nothing here does I/O.
 
+mod check;
 pub(crate) mod envelope;
 mod literal;
 mod partition;

@@ -115,7 +115,7 @@ impl State {
             return Err(Error::corrupt("the record belongs to another table"));
         }
         self.stamp(record);
-        Ok(())
+        self.check_counters()
     }
 
     /// Takes on a record's identity, once its changes are applied.
@@ -135,7 +135,7 @@ impl State {
             Action::Create { table_id, name, definition } => {
                 self.start_over(table_id, definition.clone());
                 self.name.clone_from(name);
-                self.note_fields();
+                self.note_fields()?;
             }
             Action::Drop => {
                 self.start_over("", Definition::default());
@@ -147,10 +147,11 @@ impl State {
                     return Err(Error::corrupt("a field id is used twice"));
                 }
                 self.edit_fields(|fields| fields.extend_from_slice(added))?;
-                self.note_fields();
+                self.note_fields()?;
             }
             Action::DropField(id) => {
                 self.edit_fields(|fields| fields.retain(|field| field.id != *id))?;
+                self.definition.check(self.next_field)?;
                 for segment in self.segments.iter_mut().filter(|s| s.layers.contains_key(id)) {
                     Arc::make_mut(segment).layers.remove(id);
                 }
@@ -167,7 +168,10 @@ impl State {
             Action::Delete { segment, deletes, .. } => {
                 let index = self.index_of(*segment)?;
                 match deletes {
-                    Some(_) => Arc::make_mut(&mut self.segments[index]).deletes.clone_from(deletes),
+                    Some(_) => {
+                        Arc::make_mut(&mut self.segments[index]).deletes.clone_from(deletes);
+                        self.segments[index].check_base()?;
+                    }
                     None => drop(self.segments.remove(index)),
                 }
             }
@@ -182,6 +186,7 @@ impl State {
             Action::Restore { version: restored, definition, segments } => {
                 self.check_kept(*restored)?;
                 (self.definition, self.segments) = (definition.clone(), segments.clone());
+                self.check_contents()?;
                 let undone = self.row_maps.iter().rev().take_while(|map| map.version > *restored);
                 let back = |map: &RowMap| RowMap { version, reversed: !map.reversed, ..map.clone() };
                 let undone: Vec<_> = undone.map(|map| Arc::new(back(map))).collect();
@@ -215,6 +220,7 @@ impl State {
     pub fn fold(&mut self, fold: &Fold) -> Result<()> {
         let at = self.locate(fold).ok_or_else(|| Error::corrupt("a fold names unknown layers"))?;
         let index = self.index_of(fold.segment)?;
+        self.segments[index].check_layer(&fold.with)?;
         let stack = Arc::make_mut(&mut self.segments[index]).layers.entry(fold.field).or_default();
         Arc::make_mut(stack).splice(at..at + fold.replaces.len(), [fold.with.clone()]);
         Ok(())
@@ -241,9 +247,7 @@ impl State {
         if segment.id < self.next_segment || segment.id == SegmentId::MAX {
             return Err(Error::corrupt(format!("segment id {} is not free", segment.id)));
         }
-        if segment.partition.len() != self.definition.partition_by.len() {
-            return Err(Error::corrupt("a segment does not fit the partition spec"));
-        }
+        segment.check(&self.definition)?;
         self.next_segment = segment.id + 1;
         self.segments.push(segment.clone());
         Ok(())
@@ -253,8 +257,8 @@ impl State {
         let index = self.index_of(segment)?;
         let segment = Arc::make_mut(&mut self.segments[index]);
         for (field, layer) in layers {
-            let misfit = matches!(layer, Layer::Dense(slice) if slice.rows != segment.rows);
-            if misfit || self.definition.schema.by_id(*field).is_none() {
+            segment.check_layer(layer)?;
+            if self.definition.schema.by_id(*field).is_none() {
                 return Err(Error::corrupt(format!("a layer of field {field} does not fit")));
             }
             let stack = segment.layers.entry(*field).or_default();
@@ -266,9 +270,10 @@ impl State {
         Ok(())
     }
 
-    fn note_fields(&mut self) {
+    fn note_fields(&mut self) -> Result<()> {
         let after_last = self.schema().fields().last().map_or(0, |field| field.id.saturating_add(1));
         self.next_field = self.next_field.max(after_last);
+        self.definition.check(self.next_field)
     }
 
     fn edit_fields(&mut self, edit: impl FnOnce(&mut Vec<Field>)) -> Result<()> {

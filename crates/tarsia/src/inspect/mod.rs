@@ -86,7 +86,7 @@ impl Table {
             statement: record.statement.clone(),
             columns: record.columns.clone(),
             rows: record.rows,
-            bytes: record.bytes + record_bytes as u64,
+            bytes: record.bytes.saturating_add(record_bytes as u64),
         });
         Ok(entries.collect())
     }

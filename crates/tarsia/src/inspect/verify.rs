@@ -139,7 +139,7 @@ impl Verifier<'_> {
         if !self.files.contains_key(&file.path) {
             let sound = self.note(read_whole(self.store, file).await)?.is_some();
             self.files.insert(file.path.clone(), sound);
-            self.report.bytes += file.size;
+            self.report.bytes = self.report.bytes.saturating_add(file.size);
         }
         Ok(self.files[&file.path])
     }

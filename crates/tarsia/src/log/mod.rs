@@ -125,7 +125,10 @@ pub(crate) async fn read_record(store: &Store, version: u64) -> Result<Option<(A
 pub(crate) async fn read_checkpoint(store: &Store, version: u64) -> Result<State> {
     let path = LogFile::Checkpoint(version).path(store);
     match read::<State>(store, &path).await?.ok_or_else(|| Error::missing_file(&path))?.0 {
-        Opened { body, writer_features } if body.version == version => Ok(State { writer_features, ..body }),
+        Opened { body, writer_features } if body.version == version => {
+            body.check().map_err(|error| error.in_file(&path))?;
+            Ok(State { writer_features, ..body })
+        }
         _ => Err(Error::corrupt("it holds another version").in_file(&path)),
     }
 }
