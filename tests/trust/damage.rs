@@ -1,9 +1,12 @@
 //! A flipped bit in any file, its truncation or its loss: the right answer, or an error that names it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::array::RecordBatch;
 use bytes::Bytes;
-use tarsia::{ErrorKind, Optimize, Result};
+use tarsia::store::{Disk, Objects, Put, Storage};
+use tarsia::{Database, ErrorKind, Optimize, Result, TableSpec};
 
 use crate::memory::Memory;
 use crate::model::Where::{All, Below, Is};
@@ -107,5 +110,32 @@ async fn verify_finds_the_last_version_before_a_damaged_record() {
         );
         // A writer must not take the number that the loss set free.
         assert_eq!(Op::Set(A, 0, All).run(&memory.table()).await.unwrap_err().kind(), ErrorKind::Corrupt);
+    }
+}
+
+#[tokio::test]
+async fn a_disk_and_an_object_store_name_a_file_that_is_cut_short_or_lost() {
+    let folder = tempfile::tempdir().unwrap();
+    let objects = Objects::new(Arc::new(object_store::memory::InMemory::new()), "db".into());
+    let storages: [Arc<dyn Storage>; 2] = [Arc::new(Disk::new(folder.path()).unwrap()), Arc::new(objects)];
+    // A small file is read whole. A large one is mapped, or read in ranges.
+    for (storage, len) in storages.iter().flat_map(|storage| [(storage, 10), (storage, 50_000)]) {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let data = RecordBatch::try_from_iter([("c", integers((0..len).map(|_| rng.i64(..))))]).unwrap();
+        let spec = TableSpec::new(format!("t{len}"), &data.schema());
+        let table = Database::new(storage.clone()).create_table(&spec).await.unwrap();
+        table.append(data).await.unwrap();
+        let snapshot = table.snapshot().await.unwrap();
+        let path = format!("t{len}/{}", snapshot.files()[0].path);
+        let whole = storage.get(&path).await.unwrap().unwrap();
+        for left in [Some(whole.len() - 1), Some(whole.len() / 2), Some(0), None] {
+            match left {
+                Some(left) => assert!(storage.put(&path, whole.slice(..left), Put::Replace).await.unwrap()),
+                None => storage.delete(&path).await.unwrap(),
+            }
+            let error = snapshot.scan().collect().await.unwrap_err();
+            assert!(error.kind() == ErrorKind::Corrupt && error.to_string().contains(&path), "{error:?}");
+            assert_eq!(table.verify().await.unwrap().last_good_version, Some(0));
+        }
     }
 }

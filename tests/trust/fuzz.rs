@@ -15,7 +15,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use tarsia::{Database, Filter, NewColumn, Optimize, Result, Table, TableSpec, col};
 
-use crate::memory::Memory;
+use crate::memory::{Memory, seal};
 use crate::model::{self, A, ID, Op, Where, integers};
 use crate::{damage, setting};
 
@@ -96,7 +96,7 @@ fn pointers(value: &Value, at: String, found: &mut Vec<String>) {
     found.push(at);
 }
 
-fn mutate_json(file: &[u8], rng: &mut Rng) -> Vec<u8> {
+fn mutate_json(file: &[u8], rng: &mut Rng) -> bytes::Bytes {
     let mut envelope: Value = serde_json::from_slice(file).unwrap();
     for _ in 0..rng.usize(1..3) {
         let mut places = Vec::new();
@@ -131,9 +131,7 @@ fn mutate_json(file: &[u8], rng: &mut Rng) -> Vec<u8> {
             (value, _) => *value = Value::Null,
         }
     }
-    envelope.as_object_mut().unwrap().remove("crc");
-    let rest = &envelope.to_string()[1..];
-    format!(r#"{{"crc":"{:08x}",{rest}"#, crc32fast::hash(rest.as_bytes())).into_bytes()
+    seal(envelope["body"].take())
 }
 
 fn open(memory: &Memory, name: &str) -> Table {
@@ -182,7 +180,7 @@ fn fuzz_log(wanted: impl Fn(&str) -> bool) {
     fuzz(&sound, async |memory, rng| {
         let (path, table) = (rng.choice(&paths).unwrap(), open(memory, "t"));
         let mutated = mutate_json(&memory.lock().files[path], rng);
-        memory.lock().files.insert(path.clone(), mutated.into());
+        memory.lock().files.insert(path.clone(), mutated);
         let mut outcomes = read_in_every_way(&table, col("a").lt(5).and(col("p").lt(2))).await;
         outcomes.push(table.history().await.map(drop));
         outcomes.push(

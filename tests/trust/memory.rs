@@ -50,6 +50,12 @@ impl Contents {
     }
 }
 
+/// A file of the log with this body, and the right checksum.
+pub fn seal(body: serde_json::Value) -> Bytes {
+    let rest = format!(r#""format":1,"body":{body}}}"#);
+    format!(r#"{{"crc":"{:08x}",{rest}"#, crc32fast::hash(rest.as_bytes())).into()
+}
+
 pub fn database(storage: impl Storage) -> Database {
     let options = Options { segment_rows: 8, group_rows: 4, ..Options::default() };
     Database::new(Arc::new(storage)).with_options(options)

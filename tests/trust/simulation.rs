@@ -15,11 +15,12 @@ use tarsia::{Commit, ErrorKind, Optimize, Result, Table};
 use tarsia_tests::intercept::{Call, Fate, Hook};
 use tokio::sync::oneshot;
 
-use crate::memory::Memory;
+use crate::memory::{Memory, seal};
 use crate::model::{A, B, ID, Op, P, Row, Where, assert_sound, read, sample};
 use crate::setting;
 
 const WRITERS: usize = 3;
+const UNKNOWN: &str = "may or may not be committed";
 
 #[derive(Debug)]
 struct Gate {
@@ -127,11 +128,12 @@ async fn write(table: &Table, label: String, op: Op, retried: bool) -> Event {
         })
     };
     let mut outcome = attempt().await;
-    let unknown =
-        |outcome: &Result<Commit>| outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Storage);
-    if retried && unknown(&outcome) {
-        // If the retry fails too, the first try may still land.
-        outcome = attempt().await.or(outcome);
+    if retried && outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Storage) {
+        outcome = match (outcome, attempt().await) {
+            // The first try may still land.
+            (Err(first), Err(_)) if first.to_string().contains(UNKNOWN) => Err(first),
+            (_, second) => second,
+        };
     }
     Event::Wrote(label, op, outcome)
 }
@@ -212,6 +214,9 @@ async fn check(memory: &Memory, events: &[Event]) {
         bare.lock().files.insert(path.clone(), records[&path].clone());
         let record: serde_json::Value = serde_json::from_slice(&records[&path]).unwrap();
         let record = &record["body"]["commit"];
+        // With a hint, only the new record is read.
+        let hint = serde_json::json!({"version": version, "txn": record["txn"], "checkpoint": 0});
+        bare.lock().files.insert("t/_log/latest.json".into(), seal(hint));
         versions.push(read(&replayed.snapshot().await.unwrap()).await.unwrap());
         labels.push(record["operation"].as_str().unwrap().to_owned());
         if version >= 2 {
@@ -251,7 +256,7 @@ async fn check(memory: &Memory, events: &[Event]) {
                         matches!(op, Op::Overwrite(..) | Op::Clone(..))
                     }
                     (Err(error), []) => excusable(error),
-                    (Err(error), [_]) => error.to_string().contains("may or may not be committed"),
+                    (Err(error), [_]) => error.to_string().contains(UNKNOWN),
                     _ => false,
                 };
                 assert!(fine, "{event:?} made the versions {made:?}");
