@@ -85,21 +85,16 @@ impl Database {
 
     /// A handle on a name, without a request to the store. Its calls fail if there is no such table.
     pub fn table_unchecked(&self, name: &str) -> Result<Table> {
-        Ok(self.in_folder(folder_of(name)?.into(), name))
+        let folder: Arc<str> = folder_of(name)?.into();
+        let latest = lock(&self.latest).entry(folder.clone()).or_default().clone();
+        let store = Store { storage: self.storage.clone(), folder, options: self.options.clone() };
+        Ok(Table { store, name: name.into(), latest, request: None })
     }
 
     /// The tables' names, sorted.
     pub async fn table_names(&self) -> Result<Vec<String>> {
-        self.table_names_starting("").await
-    }
-
-    /// The sorted names that start with `prefix`. Other tables are not opened.
-    pub async fn table_names_starting(&self, prefix: &str) -> Result<Vec<String>> {
-        let prefix = encode(prefix);
-        let mut folders = self.storage.folders().await?;
-        folders.retain(|folder| folder.starts_with(&prefix));
-        let tables: Vec<_> =
-            folders.iter().map(|folder| self.in_folder(folder.as_str().into(), folder)).collect();
+        let tables = self.candidate_table_names("").await?;
+        let tables = tables.iter().map(|name| self.table_unchecked(name)).collect::<Result<Vec<_>>>()?;
         let states = futures::stream::iter(tables).map(|table| async move { table.refresh().await });
         let states: Vec<_> = states.buffered(16).try_collect().await?;
         let mut names: Vec<_> = states
@@ -109,6 +104,20 @@ impl Database {
             .map(|state| state.name.clone())
             .collect();
         names.sort_by_key(|name| fold_case(name));
+        Ok(names)
+    }
+
+    /// The lower-case names that start with `prefix` and have a folder, sorted. It opens no table,
+    /// so some of them may have been dropped.
+    pub async fn candidate_table_names(&self, prefix: &str) -> Result<Vec<String>> {
+        let (prefix, folders) = (encode(prefix), self.storage.folders().await?);
+        let decode = |folder: &String| {
+            let (name, _) = url::form_urlencoded::parse(folder.as_bytes()).next()?;
+            (folder.starts_with(&prefix) && folder_of(&name).is_ok_and(|ours| ours == *folder))
+                .then(|| name.into_owned())
+        };
+        let mut names: Vec<_> = folders.iter().filter_map(decode).collect();
+        names.sort();
         Ok(names)
     }
 
@@ -127,7 +136,10 @@ impl Database {
     where
         F: Future<Output = Result<Transaction>>,
     {
-        let table = self.table_unchecked(&spec.name)?;
+        let table = Table {
+            request: spec.request_id.as_deref().map(Into::into),
+            ..self.table_unchecked(&spec.name)?
+        };
         if self.storage.is_remote() {
             log::check_put_if_absent(&table.store).await?;
         }
@@ -151,12 +163,6 @@ impl Database {
             error.context(format_args!("table {name:?} is dropped, but some of its files remain"))
         })?;
         Ok(commit)
-    }
-
-    fn in_folder(&self, folder: Arc<str>, name: &str) -> Table {
-        let latest = lock(&self.latest).entry(folder.clone()).or_default().clone();
-        let store = Store { storage: self.storage.clone(), folder, options: self.options.clone() };
-        Table { store, name: name.into(), latest, request: None }
     }
 }
 

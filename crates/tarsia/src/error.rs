@@ -79,11 +79,14 @@ impl Error {
         Self { message: format!("{subject}: {}", self.message), ..self }
     }
 
-    pub(crate) fn for_good(self) -> Self {
+    /// Marks a conflict as one after which the work must not run again.
+    #[must_use]
+    pub fn for_good(self) -> Self {
         Self { for_good: true, ..self }
     }
 
-    pub(crate) fn calls_for_rerun(&self) -> bool {
+    /// Whether this is a conflict that running the work again may resolve.
+    pub fn calls_for_rerun(&self) -> bool {
         self.kind == ErrorKind::Conflict && !self.for_good
     }
 

@@ -27,9 +27,9 @@ impl NewColumn {
         Self { default: Some(value.into()), ..self }
     }
 
-    /// The column's name.
-    pub fn name(&self) -> &str {
-        self.field.name()
+    /// The column's name and type.
+    pub fn field(&self) -> &ArrowField {
+        &self.field
     }
 
     pub(crate) fn to_field(&self, id: FieldId) -> Result<Field> {

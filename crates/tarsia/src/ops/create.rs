@@ -24,6 +24,8 @@ pub struct TableSpec {
     pub properties: BTreeMap<String, String>,
     /// Whether it takes the place of a table of that name, if there is one.
     pub replace: bool,
+    /// See [`Transaction::set_request_id`].
+    pub request_id: Option<String>,
 }
 
 impl TableSpec {
@@ -31,6 +33,12 @@ impl TableSpec {
     pub fn new(name: impl Into<String>, schema: &ArrowSchema) -> Self {
         let columns = schema.fields.iter().map(|field| field.as_ref().clone().into()).collect();
         Self { name: name.into(), columns, ..Self::default() }
+    }
+
+    /// The same table, created under a caller's id.
+    #[must_use]
+    pub fn with_request_id(self, request_id: Option<String>) -> Self {
+        Self { request_id, ..self }
     }
 
     /// A replacement for a table, with other columns and the rest of its definition.

@@ -30,6 +30,8 @@ pub struct Scan {
     snapshot: Snapshot,
     columns: Option<Vec<String>>,
     filter: Filter,
+    /// Only prunes.
+    hint: Filter,
     limit: Option<usize>,
     batch_size: Option<usize>,
     unpacked: bool,
@@ -91,7 +93,15 @@ impl Output {
 
 impl Scan {
     pub(crate) fn new(snapshot: Snapshot) -> Self {
-        Self { snapshot, columns: None, filter: Filter::ALL, limit: None, batch_size: None, unpacked: false }
+        Self {
+            snapshot,
+            columns: None,
+            filter: Filter::ALL,
+            hint: Filter::ALL,
+            limit: None,
+            batch_size: None,
+            unpacked: false,
+        }
     }
 
     /// Reads these columns, in this order, instead of all. Hidden ones such as `_rowid` may be named.
@@ -103,6 +113,13 @@ impl Scan {
     /// Keeps the rows that pass this filter, as well as any earlier one.
     pub fn filter(mut self, filter: Filter) -> Self {
         self.filter = if self.filter.is_all() { filter } else { self.filter.and(filter) };
+        self
+    }
+
+    /// Lets the scan leave out rows that fail this filter, where bounds show that without a read.
+    /// It is for a caller that tests the rows itself, as a join does.
+    pub fn skip_unless(mut self, hint: Filter) -> Self {
+        self.hint = hint;
         self
     }
 
@@ -145,7 +162,7 @@ impl Scan {
             _ => stream::iter(state.segments.clone()).map(|segment| Ok(Target::live(&segment))).boxed(),
         };
         let schema = output.schema.clone();
-        let batches = Plan::new(store, state, columns, predicate)?
+        let batches = Plan::with_hint(store, state, columns, predicate, Predicate::bind(&self.hint, state)?)?
             .run(targets, move |piece| output.batches(&piece.columns, piece.rows.len()))
             .map_ok(|batches| stream::iter(batches).map(Ok))
             .try_flatten();

@@ -58,6 +58,8 @@ pub(crate) struct Plan {
     partitioning: Partitioning,
     columns: Columns,
     predicate: Option<Arc<Predicate>>,
+    /// Only prunes, by the bounds of the columns that are read anyway.
+    hint: Option<Arc<Predicate>>,
 }
 
 /// One column of one segment.
@@ -84,11 +86,22 @@ impl Plan {
         columns: Columns,
         predicate: Option<Arc<Predicate>>,
     ) -> Result<Arc<Self>> {
+        Self::with_hint(store, state, columns, predicate, None)
+    }
+
+    pub fn with_hint(
+        store: &Store,
+        state: &State,
+        columns: Columns,
+        predicate: Option<Arc<Predicate>>,
+        hint: Option<Arc<Predicate>>,
+    ) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             files: Files::new(store),
             partitioning: Partitioning::new(&state.definition)?,
             columns,
             predicate,
+            hint,
         }))
     }
 
@@ -98,10 +111,14 @@ impl Plan {
         targets: impl Stream<Item = Result<Target>> + Send + 'static,
         finish: impl Fn(Piece) -> Result<T> + Send + Sync + 'static,
     ) -> BoxStream<'static, Result<T>> {
-        let (ahead, finish, predicate) =
-            (self.files.store().read_ahead(), Arc::new(finish), self.predicate.clone());
+        let (ahead, finish, plan) = (self.files.store().read_ahead(), Arc::new(finish), self.clone());
         let targets = targets.try_filter(move |target| {
-            ready(predicate.as_ref().is_none_or(|predicate| predicate.may_match_segment(&target.segment)))
+            ready(
+                plan.predicate
+                    .iter()
+                    .chain(&plan.hint)
+                    .all(|predicate| predicate.may_match_segment(&target.segment)),
+            )
         });
         let opened = task::map_ordered(targets, ahead, move |target| self.clone().open(target));
         let cuts = opened.map_ok(|cuts| stream::iter(cuts).map(Ok)).try_flatten();
@@ -152,7 +169,7 @@ impl Plan {
             wanted,
         });
         let mut cuts = Vec::with_capacity(groups.len());
-        for mut rest in groups {
+        for mut rest in groups.into_iter().filter(|rows| opened.passes_hint(&rows.span())) {
             while !rest.is_empty() {
                 let count = arrays::rows_that_fit(rest.len(), GROUP_BYTES, |count| {
                     opened.decoded_bytes(&rest.slice(0..count))
@@ -194,17 +211,34 @@ impl Plan {
     }
 
     fn may_match(&self, segment: &Segment, tested: &[Arc<Reader>], positions: &Range<u32>) -> bool {
-        self.predicate.as_ref().is_none_or(|predicate| {
-            predicate.may_match(&|column| match &*tested[column] {
-                Reader::Stack(stack) => stack.stats(positions),
-                Reader::RowId => address_stats(segment, positions),
-                Reader::Constant(value) => Stats::of(value),
-            })
-        })
+        self.predicate
+            .as_ref()
+            .is_none_or(|predicate| predicate.may_match(&|column| tested[column].stats(segment, positions)))
+    }
+}
+
+impl Reader {
+    fn stats(&self, segment: &Segment, positions: &Range<u32>) -> Stats {
+        match self {
+            Self::Stack(stack) => stack.stats(positions),
+            Self::RowId => address_stats(segment, positions),
+            Self::Constant(value) => Stats::of(value),
+        }
     }
 }
 
 impl Opened {
+    fn passes_hint(&self, positions: &Range<u32>) -> bool {
+        self.plan.hint.as_ref().is_none_or(|hint| {
+            let reader = |column: usize| {
+                self.plan.columns.index_of(&hint.columns[column]).map(|index| &self.wanted[index])
+            };
+            hint.may_match(&|column| {
+                reader(column).map_or(Stats::UNKNOWN, |reader| reader.stats(&self.segment, positions))
+            })
+        })
+    }
+
     fn decoded_bytes(&self, rows: &Rows) -> usize {
         let span = rows.span();
         let bytes = |readers: &[Arc<Reader>]| {

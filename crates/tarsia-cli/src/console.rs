@@ -1,0 +1,135 @@
+//! What every subcommand needs: a runtime, Ctrl-C, and ways to end.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use indicatif::{HumanBytes, HumanCount};
+use tarsia::{Commit, Database, Error};
+use tokio::runtime::Runtime;
+
+use crate::render::escaped;
+
+/// Why a command ends early.
+pub(crate) enum Stop {
+    Failed(Error),
+    Interrupted,
+    /// Whoever read our output has had enough.
+    PipeClosed,
+}
+
+pub(crate) type Outcome<T = ()> = Result<T, Stop>;
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<arrow::error::ArrowError> for Stop {
+    fn from(error: arrow::error::ArrowError) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+impl From<io::Error> for Stop {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::BrokenPipe {
+            Self::PipeClosed
+        } else {
+            Self::Failed(Error::storage(error.to_string()))
+        }
+    }
+}
+
+impl Stop {
+    /// Tells the user, and returns the exit code.
+    pub fn report(self) -> u8 {
+        match self {
+            Self::Failed(error) => {
+                let lines: Vec<_> = error.to_string().lines().map(escaped).collect();
+                note(&format!("error: {}", lines.join("\n  ")));
+                1
+            }
+            Self::Interrupted => {
+                note("interrupted; the statement changed nothing");
+                130
+            }
+            Self::PipeClosed => 0,
+        }
+    }
+}
+
+/// Writes a line to standard error, which may be closed.
+pub(crate) fn note(line: &str) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+pub(crate) fn bytes(count: u64) -> String {
+    HumanBytes(count).to_string()
+}
+
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
+/// One line on what a write did.
+pub(crate) fn note_commit(commit: &Commit, pending: bool, took: Duration) {
+    let mut parts = Vec::new();
+    parts.extend(
+        (commit.rows_changed > 0 || !commit.columns.is_empty())
+            .then(|| format!("{} changed", counted(commit.rows_changed, "row"))),
+    );
+    parts.extend(
+        (commit.rows_unmatched > 0)
+            .then(|| format!("{} unmatched", counted(commit.rows_unmatched, "source row"))),
+    );
+    parts.extend((commit.bytes_written > 0).then(|| format!("{} written", bytes(commit.bytes_written))));
+    parts.push(format!("{:.1} ms", took.as_secs_f64() * 1000.0));
+    let version = match commit.bytes_written {
+        _ if pending => "not yet committed".into(),
+        0 => format!("no change to version {}", commit.version),
+        _ => format!("version {}", commit.version),
+    };
+    note(&format!("{version}: {}", parts.join(", ")));
+}
+
+/// Opens a database that is only to be read.
+pub(crate) fn existing_database(location: &str) -> Outcome<Database> {
+    if !location.contains("://") && !std::path::Path::new(location).is_dir() {
+        return Err(Error::not_found(format!("there is no database at {location}")).into());
+    }
+    Ok(Database::open(location)?)
+}
+
+pub(crate) struct Console {
+    runtime: Runtime,
+    /// Whether a call is running, which Ctrl-C cancels. At any other time it ends the process.
+    busy: Arc<AtomicBool>,
+    interrupted: Arc<AtomicBool>,
+}
+
+impl Console {
+    pub fn new() -> Outcome<Self> {
+        let console = Self { runtime: crate::runtime()?, busy: Arc::default(), interrupted: Arc::default() };
+        let (busy, interrupted) = (console.busy.clone(), console.interrupted.clone());
+        console.runtime.spawn(async move {
+            while tokio::signal::ctrl_c().await.is_ok() {
+                // A second Ctrl-C is for a call that does not stop.
+                if !busy.load(Ordering::SeqCst) || interrupted.swap(true, Ordering::SeqCst) {
+                    std::process::exit(130);
+                }
+            }
+        });
+        Ok(console)
+    }
+
+    pub fn call<T>(&self, call: impl Future<Output = tarsia::Result<T>>) -> Outcome<T> {
+        self.busy.store(true, Ordering::SeqCst);
+        let interrupted = || self.interrupted.swap(false, Ordering::SeqCst);
+        let outcome = if interrupted() { None } else { crate::watch(&self.runtime, call, interrupted) };
+        self.busy.store(false, Ordering::SeqCst);
+        Ok(outcome.ok_or(Stop::Interrupted)??)
+    }
+}

@@ -1,0 +1,190 @@
+//! From a query's syntax to DataFusion's logical plan.
+
+mod catalog;
+mod functions;
+mod names;
+mod relations;
+mod shards;
+mod survey;
+mod tables;
+mod values;
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::datasource::provider_as_source;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::sql::sqlparser::ast::{self, SelectItem, SetExpr, VisitMut};
+use names::Names;
+pub(crate) use relations::{SOURCE_ROW, numbered};
+pub(crate) use tables::{Memory, TARGET};
+use tarsia::{Error, Result, Snapshot};
+pub(crate) use values::exact_literal;
+
+use crate::error::{OrError, from_datafusion, missing_column, suggestion};
+use crate::semantics::rewrite_expressions;
+use crate::{Parameters, Query, Session};
+
+/// Everything that the names in one statement can refer to.
+#[derive(Clone)]
+pub(crate) struct Binder<'a> {
+    pub session: &'a Session,
+    pub state: SessionState,
+    pub full_scan_allowed: bool,
+    /// By lower-case name, without the `@`.
+    pub parameters: Parameters,
+    /// Rows that only this statement sees.
+    pub data: HashMap<String, Memory>,
+    pub target: Option<Target>,
+}
+
+/// The table that a statement changes, as its transaction has it.
+#[derive(Clone)]
+pub(crate) struct Target {
+    /// For the rows to change.
+    pub rows: Snapshot,
+    /// For any other mention of the table.
+    pub whole: Snapshot,
+    pub evolve: bool,
+}
+
+pub(crate) struct Bound {
+    pub plan: LogicalPlan,
+    /// The relation that [`numbered`] wrapped.
+    pub source: Option<LogicalPlan>,
+}
+
+impl Binder<'_> {
+    pub async fn query(&self, query: Box<ast::Query>) -> Result<Query> {
+        Ok(self.runnable(self.bind(query).await?.plan))
+    }
+
+    pub fn runnable(&self, plan: LogicalPlan) -> Query {
+        Query::new(plan, self.state.clone(), self.session.runtime())
+    }
+
+    pub async fn bind(&self, mut query: Box<ast::Query>) -> Result<Bound> {
+        let aliases = output_aliases(&query.body);
+        let survey = survey::survey(&mut query, &self.session.views())?;
+        if let Some(unknown) = survey.parameters.iter().find(|name| self.parameter(name).is_none()) {
+            return Err(Error::invalid(format!("the parameter {unknown} has no value")));
+        }
+        let mut finding = Vec::new();
+        for request in &survey.requests {
+            finding.push(self.find(request, &survey));
+        }
+        let found = futures::future::try_join_all(finding).await?;
+
+        let (mut names, mut providers) = (Names::default(), Vec::new());
+        for (request, found) in survey.requests.iter().zip(&found) {
+            providers.push((request.key.clone(), found.provider(&request.key, &survey, &mut names)?));
+        }
+        providers
+            .iter()
+            .flat_map(|(_, provider)| provider.schema().fields.to_vec())
+            .for_each(|field| names.offer_members(&field));
+        // DataFusion names the columns of `generate_series` and VALUES in lower case.
+        let is_built_in = |folded: &str| {
+            folded == "value"
+                || folded.strip_prefix("column").is_some_and(|number| number.parse::<u32>().is_ok())
+        };
+        for (folded, spelling) in &survey.names {
+            names.offer(if is_built_in(folded) && survey.requests.is_empty() { folded } else { spelling });
+        }
+        if survey.has_natural_join && !names.hidden.is_empty() {
+            return Err(Error::unsupported("NATURAL JOIN cannot be used with hidden columns: use USING"));
+        }
+        if let ControlFlow::Break(error) = query.visit(&mut names) {
+            return Err(error);
+        }
+
+        let relations = Arc::new(relations::Relations::default());
+        let tables =
+            providers.into_iter().map(|(key, provider)| (key, provider_as_source(provider))).collect();
+        let catalog = catalog::Catalog { binder: self, tables, relations: vec![relations.clone()] };
+        let plan =
+            catalog.planner().sql_statement_to_plan(ast::Statement::Query(query)).map_err(|error| {
+                match missing_column(&error) {
+                    Some(column) => {
+                        let known: Vec<_> = found.iter().flat_map(tables::Found::column_names).collect();
+                        Error::invalid(format!(
+                            "there is no column {:?}{}",
+                            column.flat_name(),
+                            suggestion(&column.name, known.iter().map(String::as_str))
+                        ))
+                    }
+                    None => from_datafusion(&error),
+                }
+            })?;
+        let source =
+            relations.source.get().cloned().map(|source| self.with_parameters(source)).transpose()?;
+        Ok(Bound { plan: respell_output(self.with_parameters(plan)?, &aliases).or_error()?, source })
+    }
+
+    pub fn zone(&self) -> Arc<str> {
+        self.state.config_options().execution.time_zone.as_ref().map_or("UTC", |zone| zone.as_str()).into()
+    }
+
+    fn parameter(&self, name: &str) -> Option<&ScalarValue> {
+        self.parameters.get(&name.strip_prefix('@')?.to_lowercase())
+    }
+
+    fn substitute(&self, expr: Expr) -> Transformed<Expr> {
+        match &expr {
+            Expr::ScalarVariable(_, names) => match names.first().and_then(|name| self.parameter(name)) {
+                Some(value) => Transformed::yes(Expr::Literal(value.clone(), None)),
+                None => Transformed::no(expr),
+            },
+            _ => Transformed::no(expr),
+        }
+    }
+
+    fn with_parameters(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        if self.parameters.is_empty() {
+            Ok(plan)
+        } else {
+            rewrite_expressions(plan, |expr, _: &DFSchema| Ok(self.substitute(expr))).or_error()
+        }
+    }
+}
+
+/// The aliases of a query's result, as they were spelt.
+fn output_aliases(mut body: &SetExpr) -> Vec<String> {
+    loop {
+        body = match body {
+            SetExpr::Query(query) => &query.body,
+            SetExpr::SetOperation { left, .. } => left,
+            SetExpr::Select(select) => {
+                let alias = |item: &SelectItem| {
+                    if let SelectItem::ExprWithAlias { alias, .. } = item {
+                        Some(alias.value.clone())
+                    } else {
+                        None
+                    }
+                };
+                return select.projection.iter().filter_map(alias).collect();
+            }
+            _ => return Vec::new(),
+        }
+    }
+}
+
+fn respell_output(plan: LogicalPlan, aliases: &[String]) -> datafusion::common::Result<LogicalPlan> {
+    let aliases: HashMap<_, _> = aliases.iter().map(|alias| (alias.to_lowercase(), alias)).collect();
+    let other_spelling =
+        |name: &str| aliases.get(&name.to_lowercase()).copied().filter(|alias| *alias != name);
+    if plan.schema().fields().iter().all(|field| other_spelling(field.name()).is_none()) {
+        return Ok(plan);
+    }
+    let columns = plan.schema().columns().into_iter().map(|column| {
+        match other_spelling(&column.name).filter(|_| column.relation.is_none()) {
+            Some(alias) => Expr::Column(column).alias(alias),
+            None => Expr::Column(column),
+        }
+    });
+    LogicalPlanBuilder::from(plan.clone()).project(columns.collect::<Vec<_>>())?.build()
+}

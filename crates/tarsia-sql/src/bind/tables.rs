@@ -1,0 +1,222 @@
+//! Finding what a name in FROM stands for.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::catalog::{MemTable, TableProvider};
+use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr};
+use tarsia::{Error, ErrorKind, Result, Snapshot};
+
+use super::Binder;
+use super::names::Names;
+use super::shards::{self, Shards};
+use super::survey::{Request, Survey};
+use crate::error::{OrError, suggestion};
+use crate::files::{FileOptions, FileReader};
+use crate::provider::{TARGET_ROW_ID, TarsiaProvider};
+use crate::statements::show;
+
+/// The name that a statement's own query gives the table that it changes.
+pub(crate) const TARGET: &str = "#target";
+
+pub(super) fn is_our_function(name: &str) -> bool {
+    ["history", "files", "read_csv", "read_parquet"].contains(&name)
+}
+
+/// Rows that a caller handed over, or that describe a table.
+#[derive(Clone, Debug)]
+pub(crate) struct Memory {
+    pub schema: SchemaRef,
+    pub batches: Vec<RecordBatch>,
+}
+
+impl Memory {
+    pub fn new(schema: SchemaRef, batches: Vec<RecordBatch>) -> Result<Self> {
+        let mut seen = std::collections::HashSet::new();
+        match schema.fields.iter().find(|field| !seen.insert(field.name().to_lowercase())) {
+            Some(twice) => Err(Error::invalid(format!(
+                "the data has two columns named {:?} (names match without regard to case)",
+                twice.name()
+            ))),
+            None => Ok(Self { schema, batches }),
+        }
+    }
+}
+
+impl From<RecordBatch> for Memory {
+    fn from(batch: RecordBatch) -> Self {
+        Self { schema: batch.schema(), batches: vec![batch] }
+    }
+}
+
+pub(super) enum Found {
+    Table(Snapshot),
+    Target { snapshot: Snapshot, evolve: bool },
+    Memory(Memory),
+    Files(FileReader),
+    Shards(Shards),
+}
+
+/// The columns that a statement can see of a table: the visible ones, and the hidden ones it names.
+pub(super) fn offered_columns(snapshot: &Snapshot, survey: &Survey) -> (Vec<Field>, Vec<Field>) {
+    let mut hidden = snapshot.hidden_columns();
+    hidden.retain(|field| survey.names.contains_key(&field.name().to_lowercase()));
+    // Planning takes time for every column, and a wide table has thousands.
+    let mut named: Vec<_> = survey
+        .names
+        .keys()
+        .filter(|_| !survey.needs_all_columns)
+        .filter_map(|name| snapshot.column(name).ok())
+        .collect();
+    named.sort_by(|a, b| a.name().cmp(b.name()));
+    let all = || snapshot.schema().fields.iter().map(|field| field.as_ref().clone()).collect();
+    (if survey.needs_all_columns { all() } else { named }, hidden)
+}
+
+impl Found {
+    /// The name of every column, for suggestions.
+    pub fn column_names(&self) -> Vec<String> {
+        let schema = match self {
+            Self::Table(snapshot) | Self::Target { snapshot, .. } => snapshot.schema(),
+            Self::Memory(memory) => memory.schema.clone(),
+            Self::Files(reader) => reader.schema(),
+            Self::Shards(_) => return Vec::new(),
+        };
+        schema.fields.iter().map(|field| field.name().clone()).collect()
+    }
+
+    /// Offers the relation to DataFusion, with its columns in the statement's spelling.
+    pub fn provider(&self, key: &str, survey: &Survey, names: &mut Names) -> Result<Arc<dyn TableProvider>> {
+        let respell = |names: &mut Names, field: &Field| field.clone().with_name(names.offer(field.name()));
+        let respell_all = |names: &mut Names, schema: &Schema| {
+            Arc::new(Schema::new(schema.fields.iter().map(|field| respell(names, field)).collect::<Vec<_>>()))
+        };
+        Ok(match self {
+            Self::Table(snapshot) | Self::Target { snapshot, .. } => {
+                let (visible, hidden) = offered_columns(snapshot, survey);
+                let mut fields: Vec<_> =
+                    visible.iter().chain(&hidden).map(|field| respell(names, field)).collect();
+                if !hidden.is_empty() {
+                    names.hidden.insert(
+                        key.into(),
+                        fields[visible.len()..].iter().map(|field| field.name().clone()).collect(),
+                    );
+                }
+                if let Self::Target { .. } = self {
+                    fields.extend(
+                        snapshot
+                            .hidden_columns()
+                            .into_iter()
+                            .take(1)
+                            .map(|row_id| row_id.with_name(TARGET_ROW_ID)),
+                    );
+                }
+                Arc::new(TarsiaProvider::with_fields(
+                    snapshot.clone(),
+                    fields,
+                    matches!(self, Self::Target { evolve: true, .. }),
+                ))
+            }
+            Self::Memory(Memory { schema, batches }) => {
+                let schema = respell_all(names, schema);
+                let renamed = batches
+                    .iter()
+                    .map(|batch| RecordBatch::try_new(schema.clone(), batch.columns().to_vec()));
+                Arc::new(
+                    MemTable::try_new(schema.clone(), vec![renamed.collect::<Result<_, _>>()?]).or_error()?,
+                )
+            }
+            Self::Files(reader) => reader.provider(respell_all(names, &reader.schema())).or_error()?,
+            Self::Shards(shards) => shards.provider(key, survey, names).or_error()?,
+        })
+    }
+}
+
+impl Binder<'_> {
+    pub(super) async fn find(&self, request: &Request, survey: &Survey) -> Result<Found> {
+        let name = request.name.value.as_str();
+        if let Some(args) = &request.args {
+            return self.call(&name.to_lowercase(), args).await;
+        } else if let (TARGET, Some(target)) = (name, &self.target) {
+            let snapshot = if survey.has_window { &target.whole } else { &target.rows };
+            return Ok(Found::Target { snapshot: snapshot.clone(), evolve: target.evolve });
+        }
+        let other = match self.data.get(name).cloned().or_else(|| self.session.registered(name)) {
+            Some(memory) => Found::Memory(memory),
+            None if request.name.quote_style == Some('\'') => {
+                Found::Files(FileReader::open(&[name.into()], FileOptions::default()).await?)
+            }
+            None if shards::is_pattern_name(&request.name) => Found::Shards(self.shards(request).await?),
+            None => {
+                return Ok(Found::Table(match &request.version {
+                    None => self.snapshot(name).await?,
+                    Some(version) => self
+                        .session
+                        .handle(name)?
+                        .snapshot_at(self.version(version)?)
+                        .await?
+                        .allow_full_scan(self.full_scan_allowed),
+                }));
+            }
+        };
+        if request.version.is_some() {
+            Err(Error::invalid(format!("{} is not a table, so it has no versions", request.name)))
+        } else {
+            Ok(other)
+        }
+    }
+
+    /// The version of a table that this statement reads.
+    pub async fn snapshot(&self, name: &str) -> Result<Snapshot> {
+        if let Some(target) =
+            self.target.as_ref().filter(|target| target.whole.name().to_lowercase() == name.to_lowercase())
+        {
+            return Ok(target.whole.clone());
+        }
+        match self.session.snapshot(name).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let names = self.session.table_names().await.unwrap_or_default();
+                Err(Error::not_found(format!(
+                    "{error}{}",
+                    suggestion(name, names.iter().map(String::as_str))
+                )))
+            }
+            found => Ok(found?.allow_full_scan(self.full_scan_allowed)),
+        }
+    }
+
+    async fn call(&self, function: &str, args: &[FunctionArg]) -> Result<Found> {
+        let (mut plain, mut options) = (Vec::new(), FileOptions::default());
+        for argument in args {
+            let text = |value: &Expr| match value {
+                Expr::Identifier(name) if !name.value.starts_with('@') => Ok(name.value.clone()),
+                other => self.constant(other).map(|value| value.to_string()),
+            };
+            match argument {
+                FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => plain.push(text(value)?),
+                FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. }
+                    if function == "read_csv" =>
+                {
+                    options.set(&name.value, &text(value)?)?
+                }
+                other => {
+                    return Err(Error::invalid(format!("{function} does not take the argument {other}")));
+                }
+            }
+        }
+        let [subject] = plain.as_slice() else {
+            return Err(Error::invalid(format!("{function} takes one name, and was given {}", plain.len())));
+        };
+        Ok(match function {
+            "history" => {
+                Found::Memory(show::history(&self.session.handle(subject)?.history().await?)?.into())
+            }
+            "files" => Found::Memory(show::files(&self.snapshot(subject).await?)?.into()),
+            _ => {
+                options.set("format", function.trim_start_matches("read_"))?;
+                Found::Files(FileReader::open(&[subject.into()], options).await?)
+            }
+        })
+    }
+}

@@ -1,0 +1,213 @@
+//! Expressions outside a query: constants, types, versions, and expressions over one table's rows.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType, Field, TimeUnit};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, DFSchemaRef, ScalarValue};
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::sql::planner::PlannerContext;
+use datafusion::sql::sqlparser::ast::{self, UnaryOperator, Value, visit_expressions_mut};
+use tarsia::{Error, Filter, Result, Snapshot, Version};
+
+use super::catalog::Catalog;
+use super::{Binder, TARGET, Target, functions};
+use crate::error::OrError;
+use crate::provider::to_filter;
+use crate::syntax::{AsOf, alone, quoted, select, table_factor};
+
+/// The text of a number, for a decimal column. As a double, it could lose digits on the way.
+pub(crate) fn exact_literal(expr: ast::Expr, to: &DataType) -> ast::Expr {
+    let (sign, number) = match &expr {
+        ast::Expr::UnaryOp { op: UnaryOperator::Minus, expr } => ("-", &**expr),
+        other => ("", other),
+    };
+    match number {
+        ast::Expr::Value(ast::ValueWithSpan { value: Value::Number(digits, _), .. })
+            if to.is_decimal() && !digits.contains(['e', 'E']) =>
+        {
+            ast::Expr::value(Value::SingleQuotedString(format!("{sign}{digits}")))
+        }
+        _ => expr,
+    }
+}
+
+/// Values and a condition that each look at one row of one table.
+pub(crate) struct RowWise {
+    pub values: Vec<Expr>,
+    pub filter: Filter,
+    pub schema: DFSchemaRef,
+}
+
+fn has_subquery(expr: &Expr) -> bool {
+    expr.exists(|expr| {
+        Ok(matches!(
+            expr,
+            Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_) | Expr::SetComparison(_)
+        ))
+    })
+    .unwrap_or(true)
+}
+
+impl Binder<'_> {
+    /// Coerces types and evaluates what is constant.
+    pub fn simplify(&self, expr: Expr, schema: &DFSchema) -> datafusion::common::Result<Expr> {
+        let context = SimplifyContext::builder()
+            .with_schema(Arc::new(schema.clone()))
+            .with_config_options(self.state.config_options().clone())
+            .with_query_execution_start_time(self.state.execution_props().query_execution_start_time);
+        let simplifier = ExprSimplifier::new(context.build());
+        simplifier
+            .simplify(simplifier.coerce(expr.transform_up(|expr| Ok(self.substitute(expr)))?.data, schema)?)
+    }
+
+    fn analyze(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        self.state.analyzer().execute_and_check(plan, self.state.config_options(), |_, _| {}).or_error()
+    }
+
+    /// Plans an expression that names no column.
+    fn standalone(&self, expr: &ast::Expr) -> Result<Expr> {
+        let mut expr = expr.clone();
+        if let ControlFlow::Break(error) =
+            visit_expressions_mut(&mut expr, |expr| super::survey::flow(functions::expand(expr)))
+        {
+            return Err(error);
+        }
+        let catalog = Catalog { binder: self, tables: HashMap::new(), relations: Vec::new() };
+        let planned =
+            catalog.planner().sql_to_expr(expr.clone(), &DFSchema::empty(), &mut PlannerContext::new());
+        planned.map_err(|error| match crate::error::missing_column(&error) {
+            Some(column) => Error::invalid(format!(
+                "{expr} must be a value, but it names the column {:?}. Text goes in single quotes",
+                column.name
+            )),
+            None => crate::error::from_datafusion(&error),
+        })
+    }
+
+    /// Evaluates an expression that names no column or table.
+    pub fn constant(&self, expr: &ast::Expr) -> Result<ScalarValue> {
+        let planned = match self.standalone(expr)? {
+            Expr::Literal(value, _) => return Ok(value),
+            other => other.transform_up(|expr| Ok(self.substitute(expr))).or_error()?.data,
+        };
+        let plan = self.analyze(
+            LogicalPlanBuilder::empty(true)
+                .project([planned])
+                .and_then(LogicalPlanBuilder::build)
+                .or_error()?,
+        )?;
+        let evaluate = |expr| {
+            let physical = self
+                .state
+                .create_physical_expr(self.simplify(expr, &DFSchema::empty())?, &DFSchema::empty())?;
+            let options = arrow::array::RecordBatchOptions::new().with_row_count(Some(1));
+            let row = arrow::array::RecordBatch::try_new_with_options(
+                Arc::new(arrow::datatypes::Schema::empty()),
+                Vec::new(),
+                &options,
+            )?;
+            ScalarValue::try_from_array(&physical.evaluate(&row)?.into_array(1)?, 0)
+        };
+        evaluate(plan.expressions().remove(0)).or_error()
+    }
+
+    /// Whether an expression has the same value in every statement.
+    pub fn is_fixed(&self, expr: &ast::Expr) -> Result<bool> {
+        let mut fixed = true;
+        let _ = self.standalone(expr)?.apply(|expr| {
+            fixed &= !matches!(expr, Expr::ScalarFunction(call) if call.func.signature().volatility != datafusion::logical_expr::Volatility::Immutable);
+            Ok(TreeNodeRecursion::Continue)
+        });
+        Ok(fixed)
+    }
+
+    /// A constant, cast for a column, as an array of one row.
+    pub fn assigned(&self, expr: &ast::Expr, column: &Field) -> Result<ArrayRef> {
+        let value = self.constant(&exact_literal(expr.clone(), column.data_type()));
+        let value =
+            value.and_then(|value| tarsia::cast::assign(&value.to_array().or_error()?, column.data_type()));
+        value.map_err(|error| error.context(format_args!("column {:?}", column.name())))
+    }
+
+    pub fn data_type(&self, data_type: &ast::DataType) -> Result<DataType> {
+        let null = Box::new(ast::Expr::value(Value::Null));
+        let cast = ast::Expr::Cast {
+            kind: ast::CastKind::Cast,
+            expr: null,
+            data_type: data_type.clone(),
+            format: None,
+        };
+        self.standalone(&cast)?.get_type(&DFSchema::empty()).or_error()
+    }
+
+    pub fn version(&self, as_of: &AsOf) -> Result<Version> {
+        match as_of {
+            AsOf::Version(ast::Expr::Identifier(tag)) if !tag.value.starts_with('@') => {
+                Ok(tag.value.as_str().into())
+            }
+            AsOf::Version(value) => Ok(self.constant(value)?.to_string().as_str().into()),
+            AsOf::Time(time) => match self.constant(time)? {
+                value if value.data_type().is_numeric() => {
+                    Err(Error::invalid(format!("{time} is a number, not a time")))
+                }
+                value => match value
+                    .cast_to(&DataType::Timestamp(TimeUnit::Microsecond, Some(self.zone())))
+                    .or_error()?
+                {
+                    ScalarValue::TimestampMicrosecond(Some(micros), _) => Ok(Version::Time(micros)),
+                    _ => Err(Error::invalid(format!("{time} is not a time"))),
+                },
+            },
+        }
+    }
+
+    /// Takes apart `SELECT values FROM target WHERE condition`, unless a value or the condition
+    /// looks beyond its row.
+    pub fn row_wise(&self, plan: &LogicalPlan, table: &Snapshot) -> Result<Option<RowWise>> {
+        let LogicalPlan::Projection(projection) = self.analyze(plan.clone())? else { return Ok(None) };
+        let (condition, input) = match &*projection.input {
+            LogicalPlan::Filter(filter) => (Some(&filter.predicate), &filter.input),
+            _ => (None, &projection.input),
+        };
+        if !matches!(**input, LogicalPlan::SubqueryAlias(_))
+            || projection.expr.iter().chain(condition).any(has_subquery)
+        {
+            return Ok(None);
+        }
+        let schema = input.schema().clone();
+        let simplify = |expr: &Expr| self.simplify(expr.clone().unalias(), &schema).or_error();
+        let filter = match condition {
+            Some(condition) => {
+                to_filter(&self.state, simplify(condition)?, &schema, !table.partition_by().is_empty())
+                    .or_error()?
+            }
+            None => Filter::ALL,
+        };
+        Ok(Some(RowWise {
+            values: projection.expr.iter().map(simplify).collect::<Result<_>>()?,
+            filter,
+            schema,
+        }))
+    }
+
+    /// A condition on the rows of a table, as the engine takes it.
+    pub async fn filter(&self, table: &Snapshot, condition: Option<&ast::Expr>) -> Result<Filter> {
+        let Some(condition) = condition else { return Ok(Filter::ALL) };
+        let binder = Self {
+            target: Some(Target { rows: table.clone(), whole: table.clone(), evolve: false }),
+            ..self.clone()
+        };
+        let from = vec![alone(table_factor(TARGET, Some(quoted(table.name()))))];
+        let plan = binder.bind(select(Vec::new(), from, Some(condition.clone()))?).await?.plan;
+        let row_wise = binder.row_wise(&plan, table)?;
+        row_wise
+            .map(|row_wise| row_wise.filter)
+            .ok_or_else(|| Error::unsupported(format!("a subquery cannot be used in the filter {condition}")))
+    }
+}

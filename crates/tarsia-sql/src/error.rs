@@ -1,0 +1,86 @@
+//! Carrying errors between the engine and DataFusion without losing their kind.
+
+use arrow::error::ArrowError;
+use datafusion::common::{DataFusionError, SchemaError};
+use datafusion::sql::sqlparser::parser::ParserError;
+use tarsia::Error;
+
+/// Gives `?` a way from another crate's error to the engine's.
+pub(crate) trait OrError<T> {
+    fn or_error(self) -> tarsia::Result<T>;
+}
+
+impl<T> OrError<T> for Result<T, DataFusionError> {
+    fn or_error(self) -> tarsia::Result<T> {
+        self.map_err(|error| from_datafusion(&error))
+    }
+}
+
+impl<T> OrError<T> for Result<T, ParserError> {
+    fn or_error(self) -> tarsia::Result<T> {
+        self.map_err(|error| match error {
+            ParserError::ParserError(message) | ParserError::TokenizerError(message) => {
+                Error::invalid(format!("syntax error: {message}"))
+            }
+            ParserError::RecursionLimitExceeded => crate::syntax::too_deep(),
+        })
+    }
+}
+
+pub(crate) fn to_datafusion(error: Error) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
+}
+
+pub(crate) fn from_datafusion(error: &DataFusionError) -> Error {
+    let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
+    if let Some(ours) = causes.find_map(|cause| cause.downcast_ref::<Error>()) {
+        return ours.clone();
+    }
+    match error.find_root() {
+        DataFusionError::Plan(message)
+        | DataFusionError::Execution(message)
+        | DataFusionError::Configuration(message) => Error::invalid(message),
+        DataFusionError::NotImplemented(message) => Error::unsupported(message),
+        DataFusionError::ResourcesExhausted(_) => Error::invalid(
+            "the statement needs more memory than its limit: raise it with SET tarsia.memory_limit",
+        ),
+        DataFusionError::IoError(error) => Error::storage(error.to_string()),
+        DataFusionError::ArrowError(error, _) => match &**error {
+            ArrowError::CastError(message)
+            | ArrowError::ParseError(message)
+            | ArrowError::ComputeError(message) => Error::invalid(message),
+            other => Error::invalid(other.to_string()),
+        },
+        DataFusionError::SchemaError(error, _) => Error::invalid(error.to_string()),
+        other => Error::invalid(other.strip_backtrace()),
+    }
+}
+
+/// The name of the column that planning did not find, if that is why it failed.
+pub(crate) fn missing_column(error: &DataFusionError) -> Option<&datafusion::common::Column> {
+    match error.find_root() {
+        DataFusionError::SchemaError(error, _) => match &**error {
+            SchemaError::FieldNotFound { field, .. } => Some(field),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+/// A hint that names the candidate closest to a misspelt name, or nothing.
+pub(crate) fn suggestion<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    let distance = |candidate: &str| {
+        datafusion::common::utils::datafusion_strsim::levenshtein(
+            &name.to_lowercase(),
+            &candidate.to_lowercase(),
+        )
+    };
+    let close = candidates.into_iter().map(|candidate| (distance(candidate), candidate));
+    match close
+        .min()
+        .filter(|(distance, _)| (1..=name.len().div_ceil(3)).contains(distance) && *distance < name.len())
+    {
+        Some((_, candidate)) => format!(". Did you mean {candidate:?}?"),
+        None => String::new(),
+    }
+}

@@ -1,0 +1,210 @@
+//! DataFusion's physical expressions, in the forms that the engine takes.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{DataType, Schema};
+use datafusion::catalog::Session;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::logical_expr::{Expr, Operator};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::{
+    BinaryExpr, CaseExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, Literal, NotExpr,
+};
+use datafusion::physical_expr_common::physical_expr::is_volatile;
+use tarsia::{Comparison, Expression, Filter, Value, col};
+
+use super::table_column;
+use crate::error::OrError;
+
+type Physical = Arc<dyn PhysicalExpr>;
+
+#[derive(Debug)]
+struct Compiled {
+    expr: Physical,
+    inputs: Vec<String>,
+    volatile: bool,
+    /// The type that an assignment casts the result to.
+    assigned: Option<DataType>,
+}
+
+impl Expression for Compiled {
+    fn inputs(&self) -> &[String] {
+        &self.inputs
+    }
+
+    fn evaluate(&self, batch: &RecordBatch) -> tarsia::Result<ArrayRef> {
+        let values =
+            self.expr.evaluate(batch).and_then(|values| values.into_array(batch.num_rows())).or_error()?;
+        self.assigned
+            .as_ref()
+            .map_or(Ok(values.clone()), |data_type| tarsia::cast::assign(&values, data_type))
+    }
+
+    fn is_volatile(&self) -> bool {
+        self.volatile
+    }
+}
+
+/// The expression, reading a batch of just the columns that it names.
+pub(crate) fn to_expression(expr: &Physical, assigned: Option<DataType>) -> Result<Arc<dyn Expression>> {
+    let mut inputs: Vec<String> = Vec::new();
+    let renumbered = expr.clone().transform_up(|expr| {
+        let Some(column) = expr.downcast_ref::<Column>() else { return Ok(Transformed::no(expr)) };
+        let name = table_column(column.name());
+        let index = inputs.iter().position(|input| input == name).unwrap_or(inputs.len());
+        inputs.extend((index == inputs.len()).then(|| name.to_owned()));
+        Ok(Transformed::yes(Arc::new(Column::new(column.name(), index)) as Physical))
+    })?;
+    Ok(Arc::new(Compiled { expr: renumbered.data, inputs, volatile: is_volatile(expr), assigned }))
+}
+
+/// `by_partition` has parts of the condition tried on each partition's values.
+pub(crate) fn to_filter(
+    state: &dyn Session,
+    condition: Expr,
+    schema: &DFSchema,
+    by_partition: bool,
+) -> Result<Filter> {
+    if let Expr::Literal(value, _) = &condition {
+        return Ok(if *value == ScalarValue::from(true) { Filter::ALL } else { Filter::Or(Vec::new()) });
+    }
+    let expr = state.create_physical_expr(condition, schema)?;
+    let implied = Implied { schema: schema.as_arrow(), by_partition }.by(&expr);
+    Ok(Filter::Expression(to_expression(&expr, None)?, Box::new(implied)))
+}
+
+/// Finds a filter of the engine's that every row passes which passes a condition.
+pub(super) struct Implied<'a> {
+    pub schema: &'a Schema,
+    pub by_partition: bool,
+}
+
+fn column_name(expr: &Physical) -> Option<&str> {
+    expr.downcast_ref::<Column>().map(|column| table_column(column.name()))
+}
+
+fn literal(expr: &Physical) -> Option<&ScalarValue> {
+    expr.downcast_ref::<Literal>().map(Literal::value).filter(|value| !value.data_type().is_nested())
+}
+
+/// The operands of a chain of one operator.
+fn chain(expr: &Physical, op: Operator) -> Vec<&Physical> {
+    let (mut operands, mut open) = (Vec::new(), vec![expr]);
+    while let Some(next) = open.pop() {
+        match next.downcast_ref::<BinaryExpr>().filter(|binary| *binary.op() == op) {
+            Some(binary) => open.extend([binary.right(), binary.left()]),
+            None => operands.push(next),
+        }
+    }
+    operands
+}
+
+impl Implied<'_> {
+    pub fn by(&self, condition: &Physical) -> Filter {
+        let each = |op| chain(condition, op).into_iter().map(|operand| self.by(operand)).collect();
+        match condition.downcast_ref::<BinaryExpr>().map(BinaryExpr::op) {
+            Some(Operator::And) => return Filter::And(each(Operator::And)),
+            Some(Operator::Or) => return Filter::Or(each(Operator::Or)),
+            _ => {}
+        }
+        let simple = self.simple(condition).unwrap_or(Filter::ALL);
+        match to_expression(condition, None) {
+            Ok(expression)
+                if self.by_partition && !matches!(simple, Filter::In(..) | Filter::Compare(..)) =>
+            {
+                Filter::Expression(expression, Box::new(simple))
+            }
+            _ => simple,
+        }
+    }
+
+    fn simple(&self, condition: &Physical) -> Option<Filter> {
+        if let Some(binary) = condition.downcast_ref::<BinaryExpr>() {
+            return match (literal(binary.left()), literal(binary.right())) {
+                (_, Some(value)) => self.comparison(binary.left(), *binary.op(), value),
+                (Some(value), _) => self.comparison(binary.right(), binary.op().swap()?, value),
+                _ => None,
+            };
+        } else if let Some(list) = condition.downcast_ref::<InListExpr>().filter(|list| !list.negated()) {
+            let values: Option<Vec<_>> = list.list().iter().map(|value| literal(value).cloned()).collect();
+            return Some(col(column_name(list.expr())?).is_in(ScalarValue::iter_to_array(values?).ok()?));
+        } else if let Some(like) =
+            condition.downcast_ref::<LikeExpr>().filter(|like| !like.negated() && !like.case_insensitive())
+        {
+            let (name, pattern) = (column_name(like.expr())?, literal(like.pattern())?.try_as_str()??);
+            let prefix = pattern.split(['%', '_', '\\']).next().filter(|prefix| prefix.is_ascii())?;
+            let (head, last) = (&prefix[..prefix.len().checked_sub(1)?], prefix.bytes().last()?);
+            return Some(
+                col(name).gt_eq(prefix).and(col(name).lt(format!("{head}{}", char::from(last + 1)))),
+            );
+        } else if let Some(case) = condition.downcast_ref::<CaseExpr>() {
+            let results = case.when_then_expr().iter().map(|(_, then)| then).chain(case.else_expr());
+            return Some(Filter::Or(results.map(|result| self.by(result)).collect()));
+        } else if let Some(test) = condition.downcast_ref::<IsNullExpr>() {
+            return Some(col(column_name(test.arg())?).is_null());
+        } else if let Some(test) = condition.downcast_ref::<IsNotNullExpr>() {
+            return Some(col(column_name(test.arg())?).is_not_null());
+        } else if let Some(not) = condition.downcast_ref::<NotExpr>() {
+            return Some(col(column_name(not.arg())?).eq(false));
+        } else if let Some(value) = literal(condition) {
+            return (*value != ScalarValue::from(true)).then(|| Filter::Or(Vec::new()));
+        }
+        Some(col(column_name(condition)?).eq(true))
+    }
+
+    fn comparison(&self, subject: &Physical, op: Operator, value: &ScalarValue) -> Option<Filter> {
+        let comparison = match op {
+            Operator::Eq => Comparison::Eq,
+            Operator::NotEq => Comparison::NotEq,
+            Operator::Lt => Comparison::Lt,
+            Operator::LtEq => Comparison::LtEq,
+            Operator::Gt => Comparison::Gt,
+            Operator::GtEq => Comparison::GtEq,
+            _ => return None,
+        };
+        if let Some(name) = column_name(subject) {
+            return Some(Filter::Compare(name.into(), comparison, Value(value.to_array().ok()?)));
+        }
+        let inner = subject.downcast_ref::<CastExpr>()?.expr();
+        let (name, column_type) = (column_name(inner)?, inner.data_type(self.schema).ok()?);
+        let back = |value: &ScalarValue| {
+            value.cast_to(&column_type).and_then(|value| value.to_array()).ok().map(Value)
+        };
+        let (at_least, at_most) = match (&column_type, value) {
+            (DataType::Timestamp(..), ScalarValue::Date32(Some(day))) => {
+                let midnight = |later: i32| back(&ScalarValue::Date32(Some(day.checked_add(later)?)));
+                (
+                    col(name).gt_eq(midnight((op == Operator::Gt).into())?),
+                    col(name).lt(midnight((op != Operator::Lt).into())?),
+                )
+            }
+            // No value of the column lies between the literal and the literal rounded to its type.
+            _ if is_exact_cast(&column_type, value) => {
+                (col(name).gt_eq(back(value)?), col(name).lt_eq(back(value)?))
+            }
+            _ => return None,
+        };
+        match comparison {
+            Comparison::Eq => Some(at_least.and(at_most)),
+            Comparison::Gt | Comparison::GtEq => Some(at_least),
+            Comparison::Lt | Comparison::LtEq => Some(at_most),
+            Comparison::NotEq => None,
+        }
+    }
+}
+
+/// Whether a cast to the type of `value` keeps the column's values, near `value`, as they are.
+fn is_exact_cast(column: &DataType, value: &ScalarValue) -> bool {
+    match (column, value, value.data_type()) {
+        (DataType::Float32, ScalarValue::Float64(_), _) => true,
+        (_, ScalarValue::Float64(Some(number)), _) => {
+            column.is_integer() && number.abs() < (1u64 << 52) as f64
+        }
+        (DataType::Timestamp(unit, zone), _, DataType::Timestamp(finer, other)) => {
+            finer >= *unit && zone.is_some() == other.is_some()
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,117 @@
+//! A planned query, and running it.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
+use arrow::datatypes::SchemaRef;
+use datafusion::catalog::MemTable;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::datasource::provider_as_source;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{SessionState, TaskContext};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use tarsia::{Estimate, Result};
+
+use crate::error::{OrError, from_datafusion};
+use crate::provider::ScanExec;
+
+/// A query that is ready to run, any number of times. It reads the table versions that were the
+/// latest when it was planned.
+#[derive(Clone, Debug)]
+pub struct Query {
+    plan: LogicalPlan,
+    state: SessionState,
+    runtime: Arc<RuntimeEnv>,
+    /// The rows, if they are known already.
+    ready: Option<RecordBatch>,
+}
+
+impl Query {
+    pub(crate) fn new(plan: LogicalPlan, state: SessionState, runtime: Arc<RuntimeEnv>) -> Self {
+        Self { plan, state, runtime, ready: None }
+    }
+
+    pub(crate) fn of_batch(batch: RecordBatch) -> Result<Self> {
+        let table =
+            provider_as_source(Arc::new(MemTable::try_new(batch.schema(), vec![Vec::new()]).or_error()?));
+        let plan =
+            LogicalPlanBuilder::scan("result", table, None).and_then(LogicalPlanBuilder::build).or_error()?;
+        Ok(Self { ready: Some(batch), ..Self::new(plan, crate::semantics::default_state(), Arc::default()) })
+    }
+
+    /// Starts the query. Dropping the stream stops it.
+    pub async fn stream(&self) -> Result<(SchemaRef, BoxStream<'static, Result<RecordBatch>>)> {
+        if let Some(batch) = &self.ready {
+            return Ok((batch.schema(), futures::stream::iter([Ok(batch.clone())]).boxed()));
+        }
+        let plan = self.physical().await?;
+        let context = TaskContext::from(&self.state).with_runtime(self.runtime.clone());
+        let batches = execute_stream(plan.clone(), Arc::new(context)).or_error()?;
+        Ok((plan.schema(), batches.map_err(|error| from_datafusion(&error)).boxed()))
+    }
+
+    /// Runs the query to its end. There is always a batch, so that an empty result has a schema.
+    pub async fn collect(&self) -> Result<Vec<RecordBatch>> {
+        let (schema, batches) = self.stream().await?;
+        let batches: Vec<_> = batches.try_collect().await?;
+        Ok(if batches.is_empty() { vec![RecordBatch::new_empty(schema)] } else { batches })
+    }
+
+    /// One row for each scan of a table, with the most that it would read.
+    pub(crate) async fn estimate(&self) -> Result<RecordBatch> {
+        let mut scans = Vec::new();
+        let _ = self.physical().await?.apply(|node| {
+            scans.extend(node.downcast_ref::<ScanExec>().map(|scan| (scan.table.clone(), scan.estimate)));
+            Ok(TreeNodeRecursion::Continue)
+        });
+        estimates(&scans)
+    }
+
+    async fn physical(&self) -> Result<Arc<dyn ExecutionPlan>> {
+        let mut state = self.state.clone();
+        if keeps_order(&self.plan) {
+            state.config_mut().options_mut().optimizer.enable_round_robin_repartition = false;
+            state.config_mut().options_mut().execution.target_partitions = 1;
+        }
+        state.create_physical_plan(&self.plan).await.or_error()
+    }
+}
+
+pub(crate) fn estimates(scans: &[(String, Estimate)]) -> Result<RecordBatch> {
+    let column = |of: fn(&Estimate) -> u64| {
+        Arc::new(UInt64Array::from_iter_values(scans.iter().map(|(_, estimate)| of(estimate)))) as ArrayRef
+    };
+    Ok(RecordBatch::try_from_iter([
+        ("table", Arc::new(StringArray::from_iter_values(scans.iter().map(|(table, _)| table))) as ArrayRef),
+        ("partitions", column(|estimate| estimate.partitions as u64)),
+        ("files", column(|estimate| estimate.files as u64)),
+        ("rows", column(|estimate| estimate.rows)),
+        ("bytes", column(|estimate| estimate.bytes)),
+    ])?)
+}
+
+/// Whether a plan only passes rows along. People expect those to stay in order, and sorted input
+/// is what makes a copied table prune well.
+fn keeps_order(plan: &LogicalPlan) -> bool {
+    use LogicalPlan as P;
+    let passes_along = |node: &P| {
+        matches!(
+            node,
+            P::Projection(_)
+                | P::Filter(_)
+                | P::TableScan(_)
+                | P::SubqueryAlias(_)
+                | P::Limit(_)
+                | P::Values(_)
+                | P::Unnest(_)
+                | P::EmptyRelation(_)
+        )
+    };
+    plan.apply_with_subqueries(|node| {
+        Ok(if passes_along(node) { TreeNodeRecursion::Continue } else { TreeNodeRecursion::Stop })
+    })
+    .is_ok_and(|walk| walk == TreeNodeRecursion::Continue)
+}

@@ -1,0 +1,181 @@
+//! `/` on integers gives a double, and integer overflow is an error.
+
+use std::sync::Arc;
+
+use arrow::compute::kernels::numeric;
+use arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result, ScalarValue, internal_err};
+use datafusion::logical_expr::expr::{AggregateFunction, WindowFunctionDefinition};
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
+use datafusion::logical_expr::{
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, Projection, ReturnFieldArgs,
+    ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast,
+};
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::physical_expr_common::datum::apply;
+use datafusion::sql::sqlparser::ast::BinaryOperator;
+
+use super::rewrite_expressions;
+
+#[derive(Debug)]
+pub(super) struct Division;
+
+impl ExprPlanner for Division {
+    fn plan_binary_op(&self, raw: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+        let may_be_integer = |expr: &Expr| match expr.get_type(schema) {
+            Ok(DataType::Dictionary(_, values)) => values.is_integer(),
+            Ok(other) => other.is_integer() || other.is_null(),
+            Err(_) => true,
+        };
+        Ok(match raw.op {
+            BinaryOperator::Divide if may_be_integer(&raw.left) && may_be_integer(&raw.right) => {
+                PlannerResult::Planned(cast(raw.left, DataType::Float64) / cast(raw.right, DataType::Float64))
+            }
+            BinaryOperator::DuckIntegerDivide if may_be_integer(&raw.left) && may_be_integer(&raw.right) => {
+                PlannerResult::Planned(raw.left / raw.right)
+            }
+            _ => PlannerResult::Original(raw),
+        })
+    }
+}
+
+/// Runs after type coercion, when both sides of an operator have one type.
+#[derive(Debug)]
+pub(super) struct CheckOverflow;
+
+impl AnalyzerRule for CheckOverflow {
+    fn name(&self) -> &str {
+        "check_overflow"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let plan = rewrite_expressions(plan, |expr, schema| {
+            let is_integer =
+                |expr: &Expr| expr.get_type(schema).is_ok_and(|data_type| data_type.is_integer());
+            Ok(match expr {
+                Expr::BinaryExpr(BinaryExpr {
+                    left,
+                    op: op @ (Operator::Plus | Operator::Minus | Operator::Multiply),
+                    right,
+                }) if is_integer(&left) && is_integer(&right) => {
+                    Transformed::yes(Checked::call(op, *left, *right))
+                }
+                Expr::Negative(value) if is_integer(&value) => {
+                    let zero = Expr::Literal(ScalarValue::new_zero(&value.get_type(schema)?)?, None);
+                    Transformed::yes(Checked::call(Operator::Minus, zero, *value))
+                }
+                other => Transformed::no(other),
+            })
+        })?;
+        Ok(plan.transform_up_with_subqueries(widen_sums)?.data)
+    }
+}
+
+/// Has 64-bit integers summed as 128-bit decimals, and the results cast back, which checks them.
+fn widen_sums(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let (LogicalPlan::Aggregate(_) | LogicalPlan::Window(_), [input]) = (&node, &node.inputs()[..]) else {
+        return Ok(Transformed::no(node));
+    };
+    let (input, output) = (input.schema().clone(), node.schema().clone());
+    let is_wide = |expr: &Expr| matches!(expr.get_type(&input), Ok(DataType::Int64 | DataType::UInt64));
+    let widen = |function: &str, args: &mut Vec<Expr>| match args.as_slice() {
+        // It takes four billion narrower values to overflow.
+        [Expr::Cast(widening)]
+            if widening.expr.get_type(&input).is_ok_and(|from| from.is_integer())
+                && !is_wide(&widening.expr) =>
+        {
+            false
+        }
+        [value] if function == "sum" && is_wide(value) => {
+            *args = vec![cast(value.clone(), DataType::Decimal128(28, 0))];
+            true
+        }
+        _ => false,
+    };
+    let widened = node.map_expressions(|expr| {
+        let (qualifier, name) = expr.qualified_name();
+        let widened = expr.transform_down(|mut expr| {
+            let changed = match &mut expr {
+                Expr::AggregateFunction(AggregateFunction { func, params }) => {
+                    widen(func.name(), &mut params.args)
+                }
+                Expr::WindowFunction(window) => match &window.fun {
+                    WindowFunctionDefinition::AggregateUDF(func) => {
+                        widen(func.clone().name(), &mut window.params.args)
+                    }
+                    _ => false,
+                },
+                _ => false,
+            };
+            Ok(Transformed::new_transformed(expr, changed))
+        })?;
+        Ok(if widened.transformed {
+            widened.update_data(|expr| expr.unalias().alias_qualified(qualifier, name))
+        } else {
+            widened
+        })
+    })?;
+    if !widened.transformed {
+        return Ok(widened);
+    }
+    let node = widened.data.recompute_schema()?;
+    let restored = node.schema().columns().into_iter().zip(node.schema().fields()).zip(output.fields()).map(
+        |((column, now), before)| match now.data_type() == before.data_type() {
+            true => Expr::Column(column),
+            false => cast(Expr::Column(column.clone()), before.data_type().clone())
+                .alias_qualified(column.relation, column.name),
+        },
+    );
+    Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(restored.collect(), Arc::new(node))?)))
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Checked {
+    op: Operator,
+    signature: Signature,
+}
+
+impl Checked {
+    fn call(op: Operator, left: Expr, right: Expr) -> Expr {
+        ScalarUDF::from(Self { op, signature: Signature::any(2, Volatility::Immutable) })
+            .call(vec![left, right])
+    }
+}
+
+impl ScalarUDFImpl for Checked {
+    fn name(&self) -> &str {
+        match self.op {
+            Operator::Plus => "checked_add",
+            Operator::Minus => "checked_subtract",
+            _ => "checked_multiply",
+        }
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        internal_err!("return_field_from_args is used instead")
+    }
+
+    fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
+        let nullable = args.arg_fields.iter().any(|field| field.is_nullable());
+        Ok(Arc::new(arrow::datatypes::Field::new(
+            self.name(),
+            args.arg_fields[0].data_type().clone(),
+            nullable,
+        )))
+    }
+
+    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let kernel = match self.op {
+            Operator::Plus => numeric::add,
+            Operator::Minus => numeric::sub,
+            _ => numeric::mul,
+        };
+        apply(&args.args[0], &args.args[1], kernel)
+    }
+}

@@ -1,0 +1,33 @@
+//! Where our SQL means something other than DataFusion's does by default.
+
+mod arithmetic;
+mod rewrite;
+mod timestamps;
+mod types;
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
+use datafusion::optimizer::Analyzer;
+use datafusion::prelude::SessionConfig;
+pub(crate) use rewrite::rewrite_expressions;
+pub(crate) use types::Types;
+pub use types::type_name;
+
+/// The state that every session starts from. Building it takes longer than a small statement.
+pub(crate) fn default_state() -> SessionState {
+    static STATE: LazyLock<SessionState> = LazyLock::new(|| {
+        let config = SessionConfig::new()
+            .with_batch_size(32 << 10)
+            .with_create_default_catalog_and_schema(false)
+            .set_str("datafusion.execution.time_zone", "UTC");
+        let mut planners = SessionStateDefaults::default_expr_planners();
+        planners.insert(0, Arc::new(arithmetic::Division));
+        let mut rules = Analyzer::new().rules;
+        rules.insert(0, Arc::new(timestamps::TextAsTimestamp));
+        rules.push(Arc::new(arithmetic::CheckOverflow));
+        let builder = SessionStateBuilder::new().with_config(config).with_default_features();
+        builder.with_expr_planners(planners).with_analyzer_rules(rules).build()
+    });
+    STATE.clone()
+}

@@ -1,0 +1,100 @@
+//! The names of types, in both directions.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
+use datafusion::common::{Result, not_impl_err};
+use datafusion::logical_expr::planner::TypePlanner;
+use datafusion::sql::sqlparser::ast::{self, ExactNumberInfo, TimezoneInfo};
+
+/// Plans the types that DataFusion lacks, or gives nanoseconds.
+#[derive(Debug)]
+pub(crate) struct Types {
+    pub zone: Arc<str>,
+}
+
+impl TypePlanner for Types {
+    fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>> {
+        use ast::DataType as Sql;
+        let data_type = match sql_type {
+            Sql::Timestamp(None, TimezoneInfo::Tz | TimezoneInfo::WithTimeZone) => {
+                DataType::Timestamp(TimeUnit::Microsecond, Some(self.zone.clone()))
+            }
+            Sql::Timestamp(None, _) | Sql::Datetime(None) | Sql::TimestampNtz(None) => {
+                DataType::Timestamp(TimeUnit::Microsecond, None)
+            }
+            Sql::Time(None, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => {
+                DataType::Time64(TimeUnit::Microsecond)
+            }
+            Sql::Int16 => DataType::Int16,
+            Sql::Int32 => DataType::Int32,
+            Sql::Int64 => DataType::Int64,
+            Sql::UInt8 => DataType::UInt8,
+            Sql::UInt16 => DataType::UInt16,
+            Sql::UInt32 => DataType::UInt32,
+            Sql::UInt64 => DataType::UInt64,
+            Sql::Float32 => DataType::Float32,
+            Sql::Float64 | Sql::Float(ExactNumberInfo::Precision(25..)) => DataType::Float64,
+            Sql::Varchar(Some(_))
+            | Sql::Char(Some(_))
+            | Sql::Nvarchar(Some(_))
+            | Sql::CharacterVarying(Some(_))
+            | Sql::String(Some(_)) => {
+                return not_impl_err!("the length in {sql_type} would not be enforced: use STRING");
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(Arc::new(Field::new("", data_type, true))))
+    }
+}
+
+/// How SQL spells a type. Types that differ only in their layout in memory share a name.
+pub fn type_name(data_type: &DataType) -> String {
+    use DataType as T;
+    let simple = match data_type {
+        T::Boolean => "BOOLEAN",
+        T::Int8 => "TINYINT",
+        T::Int16 => "SMALLINT",
+        T::Int32 => "INT",
+        T::Int64 => "BIGINT",
+        T::UInt8 => "TINYINT UNSIGNED",
+        T::UInt16 => "SMALLINT UNSIGNED",
+        T::UInt32 => "INT UNSIGNED",
+        T::UInt64 => "BIGINT UNSIGNED",
+        T::Float32 => "FLOAT",
+        T::Float64 => "DOUBLE",
+        T::Utf8 | T::LargeUtf8 | T::Utf8View => "STRING",
+        T::Binary | T::LargeBinary | T::BinaryView => "BINARY",
+        T::Date32 | T::Date64 => "DATE",
+        T::Time32(_) | T::Time64(_) => "TIME",
+        T::Timestamp(unit, zone) => {
+            let digits = ["(0)", "(3)", "", "(9)"][*unit as usize];
+            return format!("TIMESTAMP{}{digits}", if zone.is_some() { "TZ" } else { "" });
+        }
+        T::Decimal32(precision, scale)
+        | T::Decimal64(precision, scale)
+        | T::Decimal128(precision, scale)
+        | T::Decimal256(precision, scale) => {
+            return format!("DECIMAL({precision},{scale})");
+        }
+        T::Dictionary(_, values) => return type_name(values),
+        T::List(item) | T::LargeList(item) => return format!("{}[]", type_name(item.data_type())),
+        T::FixedSizeList(item, size) => return format!("{}[{size}]", type_name(item.data_type())),
+        T::Struct(fields) => {
+            let fields: Vec<_> = fields
+                .iter()
+                .map(|field| format!("{} {}", crate::quote_name(field.name()), type_name(field.data_type())))
+                .collect();
+            return format!("STRUCT<{}>", fields.join(", "));
+        }
+        T::Map(entries, _) => {
+            let T::Struct(pair) = entries.data_type() else { return data_type.to_string() };
+            return format!(
+                "MAP<{}>",
+                pair.iter().map(|field| type_name(field.data_type())).collect::<Vec<_>>().join(", ")
+            );
+        }
+        other => return other.to_string(),
+    };
+    simple.into()
+}

@@ -1,0 +1,66 @@
+//! ALTER TABLE.
+
+use tarsia::{Error, Result, Snapshot, Transaction, Value};
+
+use crate::bind::Binder;
+use crate::syntax::{Alter, PartitionValues};
+
+/// The form in which the engine takes a partition's values.
+pub(super) fn borrowed(values: &[(String, Value)]) -> Vec<(&str, Value)> {
+    values.iter().map(|(name, value)| (name.as_str(), value.clone())).collect()
+}
+
+impl Binder<'_> {
+    pub(super) async fn alter(&self, alter: &Alter, txn: &mut Transaction) -> Result<()> {
+        let table = txn.snapshot();
+        let exists = |name: &str| table.column(name).is_ok();
+        match alter {
+            Alter::AddColumns { columns, if_not_exists } => {
+                let wanted = columns.iter().filter(|column| !(*if_not_exists && exists(&column.name)));
+                txn.add_columns(&wanted.map(|column| self.new_column(column)).collect::<Result<Vec<_>>>()?)
+            }
+            Alter::DropColumns { names, if_exists } => names
+                .iter()
+                .filter(|name| !if_exists || exists(name))
+                .try_for_each(|name| txn.drop_column(name)),
+            Alter::RenameColumn(name, new_name) => txn.rename_column(name, new_name),
+            Alter::SetType(name, data_type) => txn.widen_column(name, &self.data_type(data_type)?),
+            Alter::SetProperties(properties) => txn.set_properties(properties),
+            Alter::CreateTag(name, None) => txn.create_tag(name, None),
+            Alter::CreateTag(name, Some(version)) => {
+                txn.create_tag(name, Some(self.version_number(txn, version).await?))
+            }
+            Alter::DropTag(name) => txn.drop_tag(name),
+            Alter::ClonePartition { from, to, overwrite } => {
+                if let Some((name, _)) = from.iter().chain(to).find(|(_, value)| value.is_none()) {
+                    return Err(Error::invalid(format!("the partition column {name:?} needs a value")));
+                }
+                let (from, to) = (self.partition_values(&table, from)?, self.partition_values(&table, to)?);
+                txn.clone_partition(&borrowed(&from), &borrowed(&to), *overwrite).await
+            }
+            Alter::DropPartition { filter: condition, if_exists } => {
+                let rows = table.rows();
+                txn.drop_partitions(&self.filter(&table, Some(condition)).await?).await?;
+                if txn.snapshot().rows() == rows && !if_exists {
+                    return Err(Error::not_found(format!(
+                        "table {:?} has no partition where {condition}",
+                        table.name()
+                    )));
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// The columns that are given a value, each cast to its type.
+    pub(super) fn partition_values(
+        &self,
+        table: &Snapshot,
+        values: &PartitionValues,
+    ) -> Result<Vec<(String, Value)>> {
+        let given = values.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+        given
+            .map(|(name, value)| Ok((name.clone(), Value(self.assigned(value, &table.column(name)?)?))))
+            .collect()
+    }
+}

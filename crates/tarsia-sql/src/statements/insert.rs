@@ -1,0 +1,165 @@
+//! INSERT INTO and INSERT OVERWRITE.
+
+use std::ops::ControlFlow;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::Field;
+use datafusion::common::ScalarValue;
+use datafusion::sql::sqlparser::ast::{self, SetExpr, visit_expressions};
+use futures::StreamExt;
+use tarsia::{Data, Error, Filter, Overwrite, PartitionBy, Result, Snapshot, Transaction};
+
+use super::alter::borrowed;
+use super::rows::{RowMaker, assigned_type, default_of, is_default};
+use super::show::column_names;
+use crate::bind::{Binder, exact_literal};
+use crate::error::OrError;
+use crate::syntax::Insert;
+
+/// The rows of a bare VALUES, unless one of them needs a query.
+fn literal_rows(query: &ast::Query) -> Option<&ast::Values> {
+    let SetExpr::Values(values) = &*query.body else { return None };
+    let subquery = visit_expressions(values, |expr| match expr {
+        ast::Expr::Subquery(_) | ast::Expr::InSubquery { .. } | ast::Expr::Exists { .. } => {
+            ControlFlow::Break(())
+        }
+        _ => ControlFlow::Continue(()),
+    });
+    let is_bare = query.with.is_none()
+        && query.order_by.is_none()
+        && query.limit_clause.is_none()
+        && query.fetch.is_none()
+        && query.locks.is_empty();
+    (is_bare && query.for_clause.is_none() && subquery.is_continue()).then_some(values)
+}
+
+fn check_width(table: &Snapshot, columns: &[String], values: usize) -> Result<()> {
+    if columns.len() == values {
+        return Ok(());
+    }
+    let shown =
+        if columns.len() > 8 { format!("{}, ...", columns[..8].join(", ")) } else { columns.join(", ") };
+    Err(Error::invalid(format!(
+        "{values} values are given for {} columns of table {:?} ({shown})",
+        columns.len(),
+        table.name()
+    )))
+}
+
+impl Binder<'_> {
+    pub(super) async fn insert(&self, insert: &Insert, txn: &mut Transaction) -> Result<()> {
+        let table = txn.snapshot();
+        check_partition_clause(&table, insert)?;
+        let fixed = self.partition_values(&table, &insert.partition)?;
+        let is_fixed =
+            |name: &str| fixed.iter().any(|(fixed, _)| fixed.to_lowercase() == name.to_lowercase());
+        if let Some(name) = insert.columns.iter().find(|name| is_fixed(name)) {
+            return Err(Error::invalid(format!(
+                "column {name:?} gets its value from the PARTITION clause, so leave it out of the list"
+            )));
+        }
+        let mut columns =
+            if insert.columns.is_empty() { column_names(&table) } else { insert.columns.clone() };
+        columns.retain(|name| !is_fixed(name));
+        // As in Hive, partition columns without a value follow a list that leaves them out.
+        for (name, _) in insert.partition.iter().filter(|(_, value)| value.is_none()) {
+            if !columns.iter().any(|listed| listed.to_lowercase() == name.to_lowercase()) {
+                columns.push(name.clone());
+            }
+        }
+        let constants: Vec<_> = fixed.iter().map(|(name, value)| (name.clone(), value.0.clone())).collect();
+
+        let data: Data = if let Some(values) = literal_rows(&insert.query).filter(|_| !insert.by_name) {
+            self.rows_of(
+                values,
+                &columns,
+                &RowMaker::new(&table, &columns, true)?.for_insert(&table, constants)?,
+                &table,
+            )?
+            .into()
+        } else {
+            let (schema, batches) = self.query(insert.query.clone()).await?.stream().await?;
+            let mut taken: Vec<_> = (0..schema.fields.len()).collect();
+            if insert.by_name || taken.len() > columns.len() {
+                taken.retain(|&index| !is_fixed(schema.field(index).name()));
+            }
+            if insert.by_name {
+                columns = taken.iter().map(|&index| schema.field(index).name().clone()).collect();
+            }
+            check_width(&table, &columns, taken.len())?;
+            let maker = RowMaker::new(&table, &columns, true)?.for_insert(&table, constants)?;
+            let rows =
+                move |batch: RecordBatch| maker.batch(batch.project(&taken)?.columns(), batch.num_rows());
+            Data::stream(batches.map(move |batch| batch.and_then(&rows)))
+        };
+
+        if !insert.overwrite {
+            return txn.append(data).await;
+        }
+        let names_it = !fixed.is_empty() && fixed.len() == table.partition_by().len();
+        txn.overwrite(
+            data,
+            &if names_it {
+                Overwrite::Where(Filter::partition(&borrowed(&fixed)))
+            } else {
+                Overwrite::WrittenPartitions
+            },
+        )
+        .await
+    }
+
+    /// Each value is cast to its own column. A query would first find one type for all the rows.
+    fn rows_of(
+        &self,
+        values: &ast::Values,
+        columns: &[String],
+        maker: &RowMaker,
+        table: &Snapshot,
+    ) -> Result<RecordBatch> {
+        values.rows.iter().try_for_each(|row| check_width(table, columns, row.len()))?;
+        let column = |(index, field): (usize, &Field)| {
+            let value = |row: &ast::Parens<Vec<ast::Expr>>| match &row[index] {
+                word if is_default(word) => {
+                    ScalarValue::try_from_array(&default_of(table, field)?, 0).or_error()
+                }
+                value => self.constant(&exact_literal(value.clone(), field.data_type())),
+            };
+            let values = values.rows.iter().map(value).collect::<Result<Vec<_>>>()?;
+            let cast_run = |run: &[ScalarValue]| {
+                tarsia::cast::assign(
+                    &ScalarValue::iter_to_array(run.to_vec()).or_error()?,
+                    assigned_type(field),
+                )
+            };
+            let runs = values
+                .chunk_by(|a, b| a.data_type() == b.data_type())
+                .map(cast_run)
+                .collect::<Result<Vec<ArrayRef>>>()?;
+            Ok(arrow::compute::concat(&runs.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
+        };
+        let named = |(index, field): (usize, &Field)| {
+            column((index, field))
+                .map_err(|error: Error| error.context(format_args!("column {:?}", field.name())))
+        };
+        maker.batch(
+            &maker.columns.iter().enumerate().map(named).collect::<Result<Vec<_>>>()?,
+            values.rows.len(),
+        )
+    }
+}
+
+/// A PARTITION clause names each column that the table is partitioned by the value of.
+fn check_partition_clause(table: &Snapshot, insert: &Insert) -> Result<()> {
+    let by_value = |part: &PartitionBy| {
+        if let PartitionBy::Value(name) = part { Some(name.to_lowercase()) } else { None }
+    };
+    let mut wanted: Vec<_> = table.partition_by().iter().filter_map(by_value).collect();
+    let mut named: Vec<_> = insert.partition.iter().map(|(name, _)| name.to_lowercase()).collect();
+    wanted.sort();
+    named.sort();
+    if named.is_empty() || named == wanted {
+        return Ok(());
+    }
+    let given: Vec<_> = insert.partition.iter().map(|(name, _)| PartitionBy::Value(name.clone())).collect();
+    Err(crate::table::other_partition_spec(table, &given))
+}

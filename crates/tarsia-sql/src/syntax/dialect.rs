@@ -1,0 +1,66 @@
+//! Which of sqlparser's optional syntax is on. What is off is a syntax error, so it cannot be ignored.
+
+use std::any::TypeId;
+
+use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect};
+
+#[derive(Debug)]
+pub(super) struct Tarsia;
+
+macro_rules! enabled {
+    ($($feature:ident),* $(,)?) => {$(
+        fn $feature(&self) -> bool {
+            true
+        }
+    )*};
+}
+
+impl Dialect for Tarsia {
+    /// Much of the parser asks which dialect it has, not what the dialect supports.
+    fn dialect(&self) -> TypeId {
+        TypeId::of::<GenericDialect>()
+    }
+
+    fn is_delimited_identifier_start(&self, letter: char) -> bool {
+        matches!(letter, '"' | '`')
+    }
+
+    fn is_identifier_start(&self, letter: char) -> bool {
+        letter.is_alphabetic() || matches!(letter, '_' | '@')
+    }
+
+    fn is_identifier_part(&self, letter: char) -> bool {
+        letter.is_alphanumeric() || matches!(letter, '_' | '$')
+    }
+
+    enabled!(
+        allow_extract_custom,
+        allow_extract_single_quotes,
+        support_map_literal_syntax,
+        supports_array_typedef_with_brackets,
+        supports_bitwise_shift_operators,
+        supports_comma_separated_trim,
+        supports_dictionary_syntax,
+        supports_filter_during_aggregation,
+        supports_group_by_expr,
+        supports_lambda_functions,
+        supports_left_associative_joins_without_parens,
+        supports_limit_comma,
+        supports_map_literal_with_angle_brackets,
+        supports_nested_comments,
+        supports_numeric_literal_underscores,
+        supports_order_by_all,
+        supports_parens_around_table_factor,
+        supports_projection_trailing_commas,
+        supports_select_wildcard_except,
+        supports_select_wildcard_exclude,
+        supports_select_wildcard_replace,
+        supports_string_escape_constant,
+        supports_struct_literal,
+        supports_table_versioning,
+        supports_unicode_string_literal,
+        supports_values_as_table_factor,
+        supports_window_clause_named_window_reference,
+        supports_window_function_null_treatment_arg,
+    );
+}

@@ -1,0 +1,300 @@
+//! Parsing. Queries and expressions are sqlparser's. Statements are our own, so that each clause
+//! that parses is a clause that runs.
+
+mod alter;
+mod change;
+mod create;
+mod dialect;
+mod parser;
+mod tokens;
+
+use std::collections::BTreeMap;
+
+use datafusion::sql::sqlparser::ast::{self, Expr, Ident, Query, TableFactor, TableVersion, TableWithJoins};
+pub(crate) use parser::{parse_expression, parse_partition, parse_query, parse_script};
+use tarsia::{Data, Optimize, PartitionBy};
+pub use tokens::is_complete;
+pub(crate) use tokens::too_deep;
+
+/// A parsed statement.
+#[derive(Clone)]
+pub struct Statement {
+    pub(crate) text: String,
+    pub(crate) kind: Kind,
+}
+
+impl Statement {
+    /// The statement as it was written.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+}
+
+impl std::fmt::Debug for Statement {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Kind {
+    Query(Box<Query>),
+    Explain {
+        analyze: bool,
+        inner: Box<Kind>,
+    },
+    Create(Box<Create>),
+    CreateView {
+        name: String,
+        query: Box<Query>,
+        replace: bool,
+    },
+    Drop {
+        name: String,
+        is_view: bool,
+        if_exists: bool,
+    },
+    /// A change to one existing table.
+    Write(String, Box<Write>),
+    Vacuum {
+        table: String,
+        retain_hours: Option<f64>,
+        dry_run: bool,
+    },
+    Show(Show),
+    Set {
+        name: String,
+        value: String,
+    },
+    Begin,
+    Commit,
+    Rollback,
+}
+
+#[derive(Clone)]
+pub(crate) enum Show {
+    Tables,
+    Columns(String),
+    Create(String),
+    Partitions(String),
+    Tags(String),
+}
+
+#[derive(Clone)]
+pub(crate) struct ColumnDef {
+    pub name: String,
+    pub data_type: ast::DataType,
+    pub not_null: bool,
+    pub default: Option<Expr>,
+    pub comment: Option<String>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Create {
+    pub name: String,
+    pub replace: bool,
+    pub if_not_exists: bool,
+    pub temporary: bool,
+    pub columns: Vec<ColumnDef>,
+    /// Columns that the partition clause declares, as Hive has it.
+    pub partition_columns: Vec<ColumnDef>,
+    pub partition_by: Vec<PartitionBy>,
+    /// Set for `PARTITION BY ts`, which means days if the column is a timestamp.
+    pub timestamps_by_day: bool,
+    pub cluster_by: Vec<String>,
+    pub properties: BTreeMap<String, String>,
+    pub query: Option<Box<Query>>,
+}
+
+/// Columns with their values. Without a value, a column is filled by the query.
+pub(crate) type PartitionValues = Vec<(String, Option<Expr>)>;
+
+#[derive(Clone)]
+pub(crate) enum Write {
+    Insert(Insert),
+    Change(RowChange),
+    Alter(Alter),
+    Restore {
+        version: AsOf,
+        columns: Vec<String>,
+        filter: Option<Expr>,
+    },
+    Optimize {
+        how: Optimize,
+        filter: Option<Expr>,
+    },
+    /// Adds columns, typed by the values that the change then fills them with.
+    AddAndFill(RowChange),
+    Append(Data),
+    Overwrite {
+        data: Data,
+        filter: Option<Expr>,
+        schema: Option<arrow::datatypes::SchemaRef>,
+    },
+    /// Sets the other columns of the data at the addresses in its first.
+    UpdateByAddress(Data),
+}
+
+#[derive(Clone)]
+pub(crate) struct Insert {
+    pub overwrite: bool,
+    pub partition: PartitionValues,
+    pub columns: Vec<String>,
+    pub by_name: bool,
+    pub query: Box<Query>,
+}
+
+/// UPDATE, DELETE or MERGE.
+#[derive(Clone, Default)]
+pub(crate) struct RowChange {
+    pub operation: &'static str,
+    pub alias: Option<Ident>,
+    pub evolve: bool,
+    pub source: Vec<TableWithJoins>,
+    pub condition: Option<Expr>,
+    pub clauses: Vec<Clause>,
+    /// Values come from a caller's data, so they must have the column's kind of type already.
+    pub strict: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Clause {
+    pub when: When,
+    pub condition: Option<Expr>,
+    pub action: Action,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum When {
+    Matched,
+    NotInTarget,
+    NotInSource,
+}
+
+/// Without assignments, every column comes from the source's column of its name.
+#[derive(Clone)]
+pub(crate) enum Action {
+    Update(Option<Vec<(String, Expr)>>),
+    /// With no names, the values fill the table's columns in order.
+    Insert(Option<(Vec<String>, Vec<Expr>)>),
+    Delete,
+    Nothing,
+}
+
+#[derive(Clone)]
+pub(crate) enum Alter {
+    AddColumns { columns: Vec<ColumnDef>, if_not_exists: bool },
+    DropColumns { names: Vec<String>, if_exists: bool },
+    RenameColumn(String, String),
+    SetType(String, ast::DataType),
+    SetProperties(BTreeMap<String, String>),
+    CreateTag(String, Option<AsOf>),
+    DropTag(String),
+    ClonePartition { from: PartitionValues, to: PartitionValues, overwrite: bool },
+    DropPartition { filter: Expr, if_exists: bool },
+}
+
+/// Which version of a table.
+#[derive(Clone, Debug)]
+pub(crate) enum AsOf {
+    /// A number or a tag.
+    Version(Expr),
+    Time(Expr),
+}
+
+impl AsOf {
+    pub fn from_ast(version: TableVersion) -> tarsia::Result<Self> {
+        match version {
+            TableVersion::VersionAsOf(number) => Ok(Self::Version(number)),
+            TableVersion::TimestampAsOf(time) | TableVersion::ForSystemTimeAsOf(time) => Ok(Self::Time(time)),
+            other => tokens::tag_of(&other).map(Self::Version).ok_or_else(|| refuse(other)),
+        }
+    }
+}
+
+pub(crate) fn refuse(what: impl std::fmt::Display) -> tarsia::Error {
+    tarsia::Error::unsupported(format!("{} is not supported", what.to_string().trim()))
+}
+
+pub(crate) fn quoted(name: &str) -> Ident {
+    Ident::with_quote('"', name)
+}
+
+pub(crate) fn qualified(table: &Ident, column: &str) -> Expr {
+    Expr::CompoundIdentifier(vec![table.clone(), quoted(column)])
+}
+
+pub(crate) fn binary(left: Expr, op: ast::BinaryOperator, right: Expr) -> Expr {
+    Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) }
+}
+
+pub(crate) fn all_of(conditions: impl IntoIterator<Item = Expr>) -> Option<Expr> {
+    conditions.into_iter().reduce(|left, right| binary(left, ast::BinaryOperator::And, right))
+}
+
+pub(crate) fn alias(name: Ident) -> ast::TableAlias {
+    ast::TableAlias { explicit: true, name, columns: Vec::new(), at: None }
+}
+
+pub(crate) fn table_factor(name: &str, alias_name: Option<Ident>) -> TableFactor {
+    TableFactor::Table {
+        name: vec![quoted(name)].into(),
+        alias: alias_name.map(alias),
+        args: None,
+        with_hints: Vec::new(),
+        version: None,
+        with_ordinality: false,
+        partitions: Vec::new(),
+        json_path: None,
+        sample: None,
+        index_hints: Vec::new(),
+    }
+}
+
+pub(crate) fn alone(relation: TableFactor) -> TableWithJoins {
+    TableWithJoins { relation, joins: Vec::new() }
+}
+
+/// `SELECT items FROM from WHERE condition`, with the items named by their places.
+pub(crate) fn select(
+    items: Vec<Expr>,
+    from: Vec<TableWithJoins>,
+    condition: Option<Expr>,
+) -> tarsia::Result<Box<Query>> {
+    let mut query = parse_query("SELECT 1")?;
+    if let ast::SetExpr::Select(select) = &mut *query.body {
+        let named =
+            |(index, expr)| ast::SelectItem::ExprWithAlias { expr, alias: quoted(&format!("#{index}")) };
+        if !items.is_empty() {
+            select.projection = items.into_iter().enumerate().map(named).collect();
+        }
+        (select.from, select.selection) = (from, condition);
+    }
+    Ok(query)
+}
+
+/// The name by which a query's columns refer to a relation.
+pub(crate) fn relation_name(relation: &TableFactor) -> Option<&Ident> {
+    match relation {
+        TableFactor::Table { alias: None, name, args: None, .. } => name.0.last()?.as_ident(),
+        TableFactor::Table { alias, .. }
+        | TableFactor::Derived { alias, .. }
+        | TableFactor::NestedJoin { alias, .. }
+        | TableFactor::UNNEST { alias, .. }
+        | TableFactor::Function { alias, .. } => alias.as_ref().map(|alias| &alias.name),
+        _ => None,
+    }
+}
+
+/// The conditions that AND joins.
+pub(crate) fn conjuncts(condition: &Expr) -> Vec<&Expr> {
+    let (mut found, mut open) = (Vec::new(), vec![condition]);
+    while let Some(next) = open.pop() {
+        match next {
+            Expr::BinaryOp { left, op: ast::BinaryOperator::And, right } => open.extend([&**right, &**left]),
+            Expr::Nested(inner) => open.push(inner),
+            other => found.push(other),
+        }
+    }
+    found
+}
