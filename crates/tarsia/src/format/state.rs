@@ -140,6 +140,7 @@ impl State {
             Action::Drop => {
                 self.start_over("", Definition::default());
                 self.tags.clear();
+                self.row_maps.clear();
                 self.requests = Arc::default();
             }
             Action::AddFields(added) => {
@@ -187,10 +188,7 @@ impl State {
                 self.check_kept(*restored)?;
                 (self.definition, self.segments) = (definition.clone(), segments.clone());
                 self.check_contents()?;
-                let undone = self.row_maps.iter().rev().take_while(|map| map.version > *restored);
-                let back = |map: &RowMap| RowMap { version, reversed: !map.reversed, ..map.clone() };
-                let undone: Vec<_> = undone.map(|map| Arc::new(back(map))).collect();
-                self.row_maps.extend(undone);
+                self.undo_rewrites(*restored, version);
             }
             Action::Tag { name, version } => {
                 self.check_kept(*version)?;
@@ -226,6 +224,18 @@ impl State {
         Ok(())
     }
 
+    /// Adds the row maps that lead back to the addresses of the version `restored`.
+    fn undo_rewrites(&mut self, restored: u64, version: u64) {
+        let mut back = Vec::<Arc<RowMap>>::new();
+        for map in self.row_maps.iter().rev().take_while(|map| map.version > restored) {
+            // A rewrite and its undoing cancel. Otherwise each restore would double the list.
+            if back.pop_if(|last| last.file == map.file && last.reversed == map.reversed).is_none() {
+                back.push(Arc::new(RowMap { version, reversed: !map.reversed, ..RowMap::clone(map) }));
+            }
+        }
+        self.row_maps.extend(back);
+    }
+
     /// Keeps the row maps that lead on from a kept version, as vacuum does.
     fn forget_row_maps(&mut self) {
         let first_kept = self.tags.values().fold(self.oldest, |first, &tag| first.min(tag));
@@ -235,7 +245,6 @@ impl State {
     fn start_over(&mut self, table_id: &str, definition: Definition) {
         (self.table_id, self.definition) = (table_id.into(), definition);
         self.segments.clear();
-        self.row_maps.clear();
     }
 
     fn index_of(&self, id: SegmentId) -> Result<usize> {
