@@ -83,9 +83,12 @@ impl Calendar {
     /// The first and last instant at which the clock shows `wall_clock`, or else jumps past it.
     pub fn instants(&self, wall_clock: i64) -> Option<(i64, i64)> {
         let time = date_time(wall_clock)?;
-        (0..=24 * 60).find_map(|minutes| {
-            let shown = self.zone.from_local_datetime(&(time + TimeDelta::minutes(minutes)));
+        let after = |seconds| {
+            let shown = self.zone.from_local_datetime(&(time + TimeDelta::seconds(seconds)));
             Some((shown.earliest()?.timestamp_micros(), shown.latest()?.timestamp_micros()))
-        })
+        };
+        // Some clocks have jumped by no whole number of minutes.
+        let minute = (0..=24 * 60).find(|minutes| after(60 * minutes).is_some())?;
+        ((60 * minute - 59).max(0)..=60 * minute).find_map(after)
     }
 }

@@ -68,7 +68,7 @@ impl Predicate {
         let stats = |column: usize| match (constant(column), &self.columns[column]) {
             (Some(value), _) => Stats::of(&value),
             (_, Col::Field(field)) if self.partitioning.is_time_source(field.id) => {
-                self.partitioning.source_stats(partition, &field.data_type).unwrap_or(Stats::UNKNOWN)
+                self.partitioning.source_stats(partition, field.unpacked_type()).unwrap_or(Stats::UNKNOWN)
             }
             _ => Stats::UNKNOWN,
         };
