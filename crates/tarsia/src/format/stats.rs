@@ -146,6 +146,7 @@ fn range_of(array: &dyn Array) -> Option<(Bound, Bound)> {
         T::Date64 | T::Time64(_) | T::Timestamp(..) | T::Duration(_) => {
             range_of(&arrow::compute::cast(array, &T::Int64).ok()?)
         }
+        T::Float16 => floats::<Float16Type>(array),
         T::Float32 => floats::<Float32Type>(array),
         T::Float64 => floats::<Float64Type>(array),
         T::Utf8 => bytes(array.as_string::<i32>().iter().flatten().map(str::as_bytes)),

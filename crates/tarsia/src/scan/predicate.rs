@@ -5,7 +5,9 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Scalar};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp;
-use arrow::datatypes::{DataType, Float32Type, Float64Type};
+use arrow::datatypes::{
+    ArrowNativeTypeOp, ArrowPrimitiveType, DataType, Float16Type, Float32Type, Float64Type,
+};
 use arrow::row::{RowConverter, SortField};
 use foldhash::HashSet;
 
@@ -301,13 +303,13 @@ fn condition(values: &ArrayRef) -> Result<BooleanArray> {
 
 /// Arrow's kernels order -0.0 below 0.0. Adding zero turns the one into the other.
 fn without_negative_zero(array: &ArrayRef) -> ArrayRef {
+    fn plus_zero<T: ArrowPrimitiveType>(array: &ArrayRef) -> ArrayRef {
+        Arc::new(array.as_primitive::<T>().unary::<_, T>(|value| value.add_wrapping(T::Native::ZERO)))
+    }
     match array.data_type() {
-        DataType::Float32 => {
-            Arc::new(array.as_primitive::<Float32Type>().unary::<_, Float32Type>(|value| value + 0.0))
-        }
-        DataType::Float64 => {
-            Arc::new(array.as_primitive::<Float64Type>().unary::<_, Float64Type>(|value| value + 0.0))
-        }
+        DataType::Float16 => plus_zero::<Float16Type>(array),
+        DataType::Float32 => plus_zero::<Float32Type>(array),
+        DataType::Float64 => plus_zero::<Float64Type>(array),
         _ => array.clone(),
     }
 }
