@@ -13,6 +13,7 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use roaring::RoaringBitmap;
 
 use super::append::{Appender, pieces};
+use super::delete::RowSets;
 use super::held::{Held, Place};
 use super::translate::Translator;
 use super::update::assigned_fields;
@@ -70,18 +71,12 @@ impl Transaction {
         let mut txn = self.fork("CHANGE ROWS");
         let (before, mut changes) = (txn.draft.clone(), std::pin::pin!(changes));
         let (mut addresses, mut appender) = (Addresses::new(txn.store(), txn.state()), Appender::new(&txn)?);
-        let (mut updates, mut deletes, mut layers) =
-            (Vec::<Updates>::new(), BTreeMap::<_, RoaringBitmap>::new(), Vec::new());
+        let (mut updates, mut layers) = (Vec::<Updates>::new(), Vec::new());
         while let Some(change) = changes.try_next().await? {
             match change {
                 Change::Insert(batch) => appender.write_batch(&batch).await?,
                 Change::Delete { rows, keys } => {
-                    for (slot, position, _) in addresses.claim(&rows, keys.as_ref(), keys.is_some()).await? {
-                        deletes
-                            .entry(addresses.slots[slot as usize].segment.id)
-                            .or_default()
-                            .insert(position);
-                    }
+                    addresses.claim(&rows, keys.as_ref(), true).await?;
                 }
                 Change::Update { rows, values, keys } => {
                     if rows.len() != values.num_rows() {
@@ -100,7 +95,7 @@ impl Transaction {
                     if index == updates.len() {
                         updates.push(Updates { fields, ..Updates::default() });
                     }
-                    updates[index].hold(&values, addresses.claim(&rows, keys.as_ref(), true).await?)?;
+                    updates[index].hold(&values, addresses.claim(&rows, keys.as_ref(), false).await?)?;
                     if updates.iter().map(|set| set.held.bytes()).sum::<usize>()
                         >= txn.store().options.write_buffer_bytes
                     {
@@ -123,9 +118,7 @@ impl Transaction {
             updates.iter().map(|set| set.rows).sum(),
         )
         .await?;
-        let deleted = txn
-            .delete_rows(deletes.into_iter().map(|(id, positions)| (id, Some(positions))).collect(), false)
-            .await?;
+        let deleted = txn.delete_rows(addresses.take_deletes(), false).await?;
         let inserted = txn.add_segments(appender.finish().await?)?;
         txn.draft.report.rows_matched += deleted;
         txn.draft.report.rows_changed += deleted + inserted;
@@ -140,6 +133,8 @@ struct Slot {
     deleted: RoaringBitmap,
     /// One bit for each position.
     claimed: Vec<u64>,
+    /// The claimed positions that are to be deleted.
+    deleting: RoaringBitmap,
 }
 
 /// A slot, a position in its segment, and the row of the change that names it.
@@ -172,7 +167,7 @@ impl Addresses {
         &mut self,
         rows: &UInt64Array,
         keys: Option<&RecordBatch>,
-        only_once: bool,
+        to_delete: bool,
     ) -> Result<Vec<Claim>> {
         if rows.null_count() > 0 {
             return Err(Error::invalid("a _rowid is NULL"));
@@ -197,11 +192,22 @@ impl Addresses {
             if *word & bit == 0 {
                 *word |= bit;
                 claims.push((index, position, row as u32));
-            } else if only_once {
+                if to_delete {
+                    slot.deleting.insert(position);
+                }
+            } else if !to_delete || keys.is_some() || !slot.deleting.contains(position) {
                 return Err(ambiguous(&self.state, address, keys, row));
             }
         }
         Ok(claims)
+    }
+
+    fn take_deletes(&mut self) -> RowSets {
+        let slots = self.slots.iter_mut().filter(|slot| !slot.deleting.is_empty());
+        let mut sets: RowSets =
+            slots.map(|slot| (slot.segment.id, Some(std::mem::take(&mut slot.deleting)))).collect();
+        sets.sort_by_key(|(id, _)| *id);
+        sets
     }
 
     /// `None` for a row that was deleted before a rewrite.
@@ -213,7 +219,12 @@ impl Addresses {
             let (deleted, claimed) =
                 (bitmap::read(&self.store, segment).await?, vec![0; (segment.rows as usize).div_ceil(64)]);
             self.by_id.insert(segment.id, self.slots.len() as u32);
-            self.slots.push(Slot { segment: segment.clone(), deleted, claimed });
+            self.slots.push(Slot {
+                segment: segment.clone(),
+                deleted,
+                claimed,
+                deleting: RoaringBitmap::new(),
+            });
         }
         Ok(Some((self.by_id[&segment.id], now.position())))
     }
