@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use arrow::array::timezone::Tz;
 use arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit, TimeUnit};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -102,17 +103,22 @@ fn spell(data_type: &DataType, depth: usize) -> Result<Spelling> {
         let spelling = spell(field.data_type(), depth + 1)?;
         Ok(Child { name: field.name().clone(), spelling, nullable: field.is_nullable() })
     };
-    let decimal = |bits, &precision: &u8, &scale: &i8| Spelling::Decimal { bits, precision, scale };
     let refused = || Error::unsupported(format!("a table cannot hold the type {data_type}"));
+    let decimal = |bits, &precision: &u8, &scale: &i8| {
+        let fits = (0..=precision as i8).contains(&scale);
+        fits.then_some(Spelling::Decimal { bits, precision, scale }).ok_or_else(refused)
+    };
     Ok(match data_type {
         T::Interval(IntervalUnit::YearMonth) => Spelling::IntervalYearMonth,
         T::Interval(IntervalUnit::DayTime) => Spelling::IntervalDayTime,
         T::FixedSizeBinary(size @ 1..) => Spelling::FixedSizeBinary(*size),
-        T::Decimal32(precision, scale @ 0..) => decimal(32, precision, scale),
-        T::Decimal64(precision, scale @ 0..) => decimal(64, precision, scale),
-        T::Decimal128(precision, scale @ 0..) => decimal(128, precision, scale),
-        T::Decimal256(precision, scale @ 0..) => decimal(256, precision, scale),
-        T::Timestamp(unit, zone) => Spelling::Timestamp { unit: Unit(*unit), zone: zone.clone() },
+        T::Decimal32(precision @ 1..=9, scale) => decimal(32, precision, scale)?,
+        T::Decimal64(precision @ 1..=18, scale) => decimal(64, precision, scale)?,
+        T::Decimal128(precision @ 1..=38, scale) => decimal(128, precision, scale)?,
+        T::Decimal256(precision @ 1..=76, scale) => decimal(256, precision, scale)?,
+        T::Timestamp(unit, zone) if zone.as_ref().is_none_or(|zone| zone.parse::<Tz>().is_ok()) => {
+            Spelling::Timestamp { unit: Unit(*unit), zone: zone.clone() }
+        }
         T::Time32(unit) | T::Time64(unit) => Spelling::Time(Unit(*unit)),
         T::Duration(unit) => Spelling::Duration(Unit(*unit)),
         T::List(item) | T::ListView(item) => Spelling::List(child(item)?.into()),
@@ -123,10 +129,21 @@ fn spell(data_type: &DataType, depth: usize) -> Result<Spelling> {
         T::Struct(fields) if !fields.is_empty() => {
             Spelling::Struct(fields.iter().map(child).collect::<Result<_>>()?)
         }
-        T::Map(entries, sorted) => Spelling::Map { entries: child(entries)?.into(), sorted: *sorted },
-        T::Dictionary(key, value) if !value.is_nested() => Spelling::Dictionary {
-            key: spell(key, depth + 1)?.into(),
-            value: spell(value, depth + 1)?.into(),
+        T::Map(entries, sorted) if matches!(entries.data_type(), T::Struct(pair) if pair.len() == 2) => {
+            Spelling::Map { entries: child(entries)?.into(), sorted: *sorted }
+        }
+        T::Dictionary(key, value) if key.is_dictionary_key_type() && !value.is_nested() => match **value {
+            // Arrow cannot pack these into a dictionary again.
+            T::Null
+            | T::Boolean
+            | T::Duration(_)
+            | T::Interval(_)
+            | T::Dictionary(..)
+            | T::RunEndEncoded(..) => spell(value, depth + 1)?,
+            _ => Spelling::Dictionary {
+                key: spell(key, depth + 1)?.into(),
+                value: spell(value, depth + 1)?.into(),
+            },
         },
         T::RunEndEncoded(_, values) => spell(values.data_type(), depth + 1)?,
         other => spell_simple(other).ok_or_else(refused)?,

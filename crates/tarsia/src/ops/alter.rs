@@ -59,9 +59,6 @@ fn storable(data_type: &DataType) -> Result<DataType> {
     if data_type.is_nested() || data_type.is_decimal() {
         file::check_writable(&types::stored(&data_type))?;
     }
-    if let DataType::Timestamp(_, Some(zone)) = &data_type {
-        zone.parse::<arrow::array::timezone::Tz>()?;
-    }
     Ok(data_type)
 }
 
