@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, FixedSizeListArray, GenericListArray, MapArray, OffsetSizeTrait, StructArray,
-    new_null_array,
+    make_array, new_null_array,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::can_cast_types;
 use arrow::compute::kernels::cmp;
-use arrow::datatypes::{DataType, Decimal128Type, FieldRef, Fields, Float64Type};
+use arrow::datatypes::{
+    DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, FieldRef, Fields, Float64Type,
+    TimeUnit,
+};
 use arrow::util::display::array_value_to_string;
 
 use crate::arrays::convert;
@@ -52,11 +55,7 @@ fn fit(array: &ArrayRef, to: &DataType, rule: Rule) -> Result<ArrayRef> {
     use DataType as T;
     let from = array.data_type();
     match (from, to) {
-        (T::Decimal128(precision, _), _) if from == to => {
-            array.as_primitive::<Decimal128Type>().validate_decimal_precision(*precision)?;
-            Ok(array.clone())
-        }
-        _ if from == to => Ok(array.clone()),
+        _ if from == to => check_digits(array).map(|()| array.clone()),
         _ if array.logical_null_count() == array.len() => Ok(new_null_array(to, array.len())),
         (T::Dictionary(_, values), _) => fit(&convert(array, values)?, to, rule),
         (T::RunEndEncoded(_, values), _) => fit(&convert(array, values.data_type())?, to, rule),
@@ -73,6 +72,34 @@ fn fit(array: &ArrayRef, to: &DataType, rule: Rule) -> Result<ArrayRef> {
         _ if rule == Rule::SameFamily && family(from) != family(to) => Err(mismatch(from, to)),
         _ => fit_flat(array, to, rule),
     }
+}
+
+/// Arrow lets a decimal have more digits than its type says, and a file would cut them off.
+fn check_digits(array: &dyn Array) -> Result<()> {
+    use DataType as T;
+    match *array.data_type() {
+        T::Decimal32(digits, _) => {
+            array.as_primitive::<Decimal32Type>().validate_decimal_precision(digits)?
+        }
+        T::Decimal64(digits, _) => {
+            array.as_primitive::<Decimal64Type>().validate_decimal_precision(digits)?
+        }
+        T::Decimal128(digits, _) => {
+            array.as_primitive::<Decimal128Type>().validate_decimal_precision(digits)?
+        }
+        T::Decimal256(digits, _) => {
+            array.as_primitive::<Decimal256Type>().validate_decimal_precision(digits)?
+        }
+        ref other if other.is_nested() => {
+            array
+                .to_data()
+                .child_data()
+                .iter()
+                .try_for_each(|child| check_digits(&make_array(child.clone())))?;
+        }
+        _ => {}
+    }
+    Ok(())
 }
 
 fn mismatch(from: &DataType, to: &DataType) -> Error {
