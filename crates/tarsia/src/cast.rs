@@ -46,9 +46,25 @@ pub(crate) fn conform(array: &ArrayRef, field: &Field) -> Result<ArrayRef> {
     fitted.map_err(|error| error.context(format_args!("column {:?}", field.name)))
 }
 
-/// Fits a value that a column is compared with.
+/// Fits a value that a column is compared with. Rounding it would change which rows pass.
 pub(crate) fn comparable(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    fit(array, to, if array.data_type().is_string() { Rule::Assignment } else { Rule::SameFamily })
+    use DataType as T;
+    let from = array.data_type();
+    let exact = match *to {
+        T::Decimal32(digits, scale)
+        | T::Decimal64(digits, scale)
+        | T::Decimal128(digits, scale)
+        | T::Decimal256(digits, scale)
+            if from.is_string() || from.is_floating() =>
+        {
+            // As text, a float has the digits that its author typed.
+            convert(&convert(array, &T::Utf8)?, &T::Decimal256(76, scale + (76 - digits as i8).min(20)))?
+        }
+        T::Date32 if from.is_string() => convert(array, &T::Timestamp(TimeUnit::Microsecond, None))?,
+        _ if from.is_string() => return fit(array, to, Rule::Assignment),
+        _ => array.clone(),
+    };
+    fit(&exact, to, Rule::SameFamily)
 }
 
 fn fit(array: &ArrayRef, to: &DataType, rule: Rule) -> Result<ArrayRef> {
