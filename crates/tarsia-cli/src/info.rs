@@ -85,6 +85,12 @@ fn describe(console: &Console, database: &Database, name: &str) -> Outcome {
         &columns.iter().zip(&schema.fields).map(row).collect::<Vec<_>>(),
     )?;
 
+    for column in &columns {
+        column.pending_rows.iter().try_for_each(|&rows| {
+            say(&format!("backfill of {}: {} pending", column.name, counted(rows, "row")))
+        })?;
+    }
+
     let [base, layers, deletes] =
         ["base", "layers", "deletes"].map(|kind| bytes(file_bytes(&table, Some(kind))));
     say(&format!("files: {base} base, {layers} sidecars, {deletes} deletion bitmaps"))?;

@@ -10,6 +10,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::sql::sqlparser::ast;
 use tarsia::{Commit, Database, Error, Options, Result, Snapshot, Table};
 
+use crate::bind::generated::SqlCompiler;
 use crate::bind::{Binder, Memory};
 use crate::settings::Settings;
 use crate::syntax::{self, Statement};
@@ -99,7 +100,10 @@ impl std::fmt::Debug for Session {
 impl Session {
     /// A session with default settings.
     pub fn new(database: Database) -> Self {
-        let scratch = Database::in_memory().with_options(database.options().clone());
+        let database = database.with_compiler(Arc::new(SqlCompiler));
+        let scratch = Database::in_memory()
+            .with_options(database.options().clone())
+            .with_compiler(Arc::new(SqlCompiler));
         Self(Arc::new(Shared { database, scratch, local: Mutex::default() }))
     }
 

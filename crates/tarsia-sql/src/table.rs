@@ -226,6 +226,42 @@ impl SqlTable {
         self.write(Write::AddAndFill(change), format!("add_columns {}", listed(values)), None).await
     }
 
+    /// Adds generated columns, which every write keeps equal to their expressions.
+    pub async fn add_generated_columns(&self, values: &[(String, String)]) -> Result<Commit> {
+        let column = |(name, value): &(String, String)| {
+            let (data_type, generated) =
+                (datafusion::sql::sqlparser::ast::DataType::Unspecified, Some(parse_expression(value)?));
+            Ok(syntax::ColumnDef {
+                name: name.clone(),
+                data_type,
+                generated,
+                not_null: false,
+                default: None,
+                comment: None,
+            })
+        };
+        let alter = Alter::AddColumns {
+            columns: values.iter().map(column).collect::<Result<_>>()?,
+            if_not_exists: false,
+        };
+        self.write(Write::Alter(alter), format!("add_columns generated {}", listed(values)), None).await
+    }
+
+    /// Fills columns from a function. See [`tarsia::Table::backfill`]; `filter` replaces the spec's.
+    pub async fn backfill(
+        &self,
+        mut spec: tarsia::Backfill,
+        filter: Option<&str>,
+        function: impl FnMut(&RecordBatch) -> Result<Vec<arrow::array::ArrayRef>>,
+    ) -> Result<Commit> {
+        self.session.refuse_in_transaction("a backfill, which commits as it goes,")?;
+        if let Some(filter) = filter {
+            spec.filter = self.filter(&self.snapshot(None).await?, filter, &Parameters::new()).await?;
+        }
+        spec.allow_full_scan = self.session.local().settings.full_scan_allowed;
+        self.handle()?.backfill(&spec, function).await
+    }
+
     /// Adds columns and fills them from the source rows with the same key, as one version.
     pub async fn add_columns_from(&self, source: Keyed) -> Result<Commit> {
         let (change, text) = source.change("add_columns", false)?;

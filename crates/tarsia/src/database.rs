@@ -11,7 +11,7 @@ use crate::format::fold_case;
 use crate::store::{Disk, Objects, Options, Storage, Store};
 use crate::task::lock;
 use crate::txn::Latest;
-use crate::{Commit, Error, ErrorKind, Result, Table, TableSpec, Transaction, log};
+use crate::{Commit, Compiler, Error, ErrorKind, Result, Table, TableSpec, Transaction, log};
 
 /// File systems allow 255 bytes in a name.
 const FOLDER_BYTES: usize = 240;
@@ -21,6 +21,7 @@ const FOLDER_BYTES: usize = 240;
 pub struct Database {
     storage: Arc<dyn Storage>,
     options: Options,
+    compiler: Option<Arc<dyn Compiler>>,
     /// By folder. With these, opening a table again reads only the versions since.
     latest: Arc<Mutex<HashMap<Arc<str>, Latest>>>,
 }
@@ -62,13 +63,19 @@ impl Database {
 
     /// The database in any storage.
     pub fn new(storage: Arc<dyn Storage>) -> Self {
-        Self { storage, options: Options::default(), latest: Arc::default() }
+        Self { storage, options: Options::default(), compiler: None, latest: Arc::default() }
     }
 
     /// The same database, writing with other options.
     #[must_use]
     pub fn with_options(self, options: Options) -> Self {
         Self { options, ..self }
+    }
+
+    /// The same database, able to keep generated columns current.
+    #[must_use]
+    pub fn with_compiler(self, compiler: Arc<dyn Compiler>) -> Self {
+        Self { compiler: Some(compiler), ..self }
     }
 
     /// The options that writes use.
@@ -87,7 +94,12 @@ impl Database {
     pub fn table_unchecked(&self, name: &str) -> Result<Table> {
         let folder: Arc<str> = folder_of(name)?.into();
         let latest = lock(&self.latest).entry(folder.clone()).or_default().clone();
-        let store = Store { storage: self.storage.clone(), folder, options: self.options.clone() };
+        let store = Store {
+            storage: self.storage.clone(),
+            folder,
+            options: self.options.clone(),
+            compiler: self.compiler.clone(),
+        };
         Ok(Table { store, name: name.into(), latest, request: None })
     }
 

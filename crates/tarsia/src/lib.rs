@@ -9,6 +9,7 @@
 
 mod arrays;
 pub mod cast;
+mod changes;
 mod data;
 mod database;
 mod error;
@@ -31,6 +32,7 @@ mod task;
 mod txn;
 
 pub use arrow;
+pub use changes::ChangeFeed;
 pub use data::Data;
 pub use database::Database;
 pub use error::{Error, ErrorKind, Result};
@@ -40,7 +42,9 @@ pub use inspect::{ColumnInfo, FileInfo, HistoryEntry, Verification};
 pub use monitor::Monitor;
 pub use object_store;
 pub use ops::vacuum::Vacuumed;
-pub use ops::{Change, NewColumn, NewValue, Optimize, Overwrite, Sorter, TableSpec};
+pub use ops::{
+    Backfill, Change, Compiler, Generation, NewColumn, NewValue, Optimize, Overwrite, Sorter, TableSpec,
+};
 pub use scan::{Batches, Estimate, Scan};
 pub use snapshot::{PartitionBy, Snapshot};
 pub use store::Options;

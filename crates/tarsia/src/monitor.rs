@@ -56,8 +56,8 @@ impl Monitor {
         }
     }
 
-    /// Makes the call cancellable again, after a commit that did not happen.
-    pub(crate) fn lost_commit() {
+    /// Makes the call cancellable again, when it goes on after an attempt to commit.
+    pub(crate) fn resume() {
         let _ = CURRENT.try_with(|monitor| monitor.0.phase.store(WORKING, Ordering::SeqCst));
     }
 }

@@ -11,7 +11,7 @@ use crate::format::{FieldId, Literal, Period, State};
 use crate::scan::{Col, Columns, Predicate};
 use crate::store::Store;
 use crate::task::lock;
-use crate::{Error, ErrorKind, Filter, Result, Scan, log, properties};
+use crate::{Error, ErrorKind, Filter, Generation, Result, Scan, log, properties};
 
 /// One version of a table. It never changes, and is cheap to clone.
 #[derive(Clone)]
@@ -114,6 +114,18 @@ impl Snapshot {
     pub fn default_value(&self, name: &str) -> Result<Option<ArrayRef>> {
         let field = self.state.field(name)?;
         field.default.as_ref().map(|value| value.to_array(&field.data_type)).transpose()
+    }
+
+    /// How a column is generated, if it is.
+    pub fn generation(&self, name: &str) -> Option<Generation> {
+        let generated = self
+            .state
+            .definition
+            .generated
+            .first()
+            .and_then(|_| self.state.definition.generation(self.state.schema().find(name)?.id))?;
+        let inputs = generated.inputs.iter().map(|(name, id)| (name.clone(), self.field_name(*id))).collect();
+        Some(Generation { expression: generated.expression.clone(), inputs })
     }
 
     /// The table's properties.

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod functions;
+pub(crate) mod generated;
 mod names;
 mod relations;
 mod shards;

@@ -14,14 +14,14 @@ use super::shards::{self, Shards};
 use super::survey::{Request, Survey};
 use crate::error::{OrError, suggestion};
 use crate::files::{FileOptions, FileReader};
-use crate::provider::{TARGET_ROW_ID, TarsiaProvider};
+use crate::provider::{Streamed, TARGET_ROW_ID, TarsiaProvider};
 use crate::statements::show;
 
 /// The name that a statement's own query gives the table that it changes.
 pub(crate) const TARGET: &str = "#target";
 
 pub(super) fn is_our_function(name: &str) -> bool {
-    ["history", "files", "read_csv", "read_parquet"].contains(&name)
+    ["changes", "history", "files", "read_csv", "read_parquet"].contains(&name)
 }
 
 /// Rows that a caller handed over, or that describe a table.
@@ -54,8 +54,14 @@ pub(super) enum Found {
     Table(Snapshot),
     Target { snapshot: Snapshot, evolve: bool },
     Memory(Memory),
-    Files(FileReader),
+    Streamed(Streamed),
     Shards(Shards),
+}
+
+impl From<FileReader> for Found {
+    fn from(reader: FileReader) -> Self {
+        Self::Streamed(Streamed { schema: reader.schema(), start: Arc::new(move || reader.stream()) })
+    }
 }
 
 /// The columns that a statement can see of a table: the visible ones, and the hidden ones it names.
@@ -80,7 +86,7 @@ impl Found {
         let schema = match self {
             Self::Table(snapshot) | Self::Target { snapshot, .. } => snapshot.schema(),
             Self::Memory(memory) => memory.schema.clone(),
-            Self::Files(reader) => reader.schema(),
+            Self::Streamed(streamed) => streamed.schema.clone(),
             Self::Shards(_) => return Vec::new(),
         };
         schema.fields.iter().map(|field| field.name().clone()).collect()
@@ -127,7 +133,11 @@ impl Found {
                     MemTable::try_new(schema.clone(), vec![renamed.collect::<Result<_, _>>()?]).or_error()?,
                 )
             }
-            Self::Files(reader) => reader.provider(respell_all(names, &reader.schema())).or_error()?,
+            Self::Streamed(streamed) => Arc::new(
+                Streamed { schema: respell_all(names, &streamed.schema), ..streamed.clone() }
+                    .into_table()
+                    .or_error()?,
+            ),
             Self::Shards(shards) => shards.provider(key, survey, names).or_error()?,
         })
     }
@@ -145,7 +155,7 @@ impl Binder<'_> {
         let other = match self.data.get(name).cloned().or_else(|| self.session.registered(name)) {
             Some(memory) => Found::Memory(memory),
             None if request.name.quote_style == Some('\'') => {
-                Found::Files(FileReader::open(&[name.into()], FileOptions::default()).await?)
+                FileReader::open(&[name.into()], FileOptions::default()).await?.into()
             }
             None if shards::is_pattern_name(&request.name) => Found::Shards(self.shards(request).await?),
             None => {
@@ -186,6 +196,27 @@ impl Binder<'_> {
         }
     }
 
+    /// The arguments are the table, two versions or tags that may be NULL, and columns.
+    async fn changes(&self, arguments: &[String]) -> Result<Found> {
+        let [table, bounds @ ..] = &arguments[..arguments.len().min(3)] else {
+            return Err(Error::invalid(
+                "changes takes a table, the version to start after, the last version, and columns",
+            ));
+        };
+        let (table, mut versions) = (self.session.handle(table)?, [None; 2]);
+        for (version, bound) in
+            versions.iter_mut().zip(bounds).filter(|(_, bound)| !["NULL", "-1"].contains(&bound.as_str()))
+        {
+            *version = Some(table.snapshot_at(bound.as_str()).await?.version());
+        }
+        let columns: Vec<_> = arguments.iter().skip(3).map(String::as_str).collect();
+        let feed = table.changes(versions[0], versions[1], (!columns.is_empty()).then_some(&columns)).await?;
+        Ok(Found::Streamed(Streamed {
+            schema: feed.schema().clone(),
+            start: Arc::new(move || feed.stream()),
+        }))
+    }
+
     async fn call(&self, function: &str, args: &[FunctionArg]) -> Result<Found> {
         let (mut plain, mut options) = (Vec::new(), FileOptions::default());
         for argument in args {
@@ -205,6 +236,9 @@ impl Binder<'_> {
                 }
             }
         }
+        if function == "changes" {
+            return self.changes(&plain).await;
+        }
         let [subject] = plain.as_slice() else {
             return Err(Error::invalid(format!("{function} takes one name, and was given {}", plain.len())));
         };
@@ -215,7 +249,7 @@ impl Binder<'_> {
             "files" => Found::Memory(show::files(&self.snapshot(subject).await?)?.into()),
             _ => {
                 options.set("format", function.trim_start_matches("read_"))?;
-                Found::Files(FileReader::open(&[subject.into()], options).await?)
+                FileReader::open(&[subject.into()], options).await?.into()
             }
         })
     }

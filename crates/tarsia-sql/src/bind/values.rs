@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field, TimeUnit};
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, DFSchemaRef, ScalarValue};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder};
@@ -54,6 +54,22 @@ fn has_subquery(expr: &Expr) -> bool {
     .unwrap_or(true)
 }
 
+/// Whether an expression's value follows from its row alone.
+pub(super) fn is_immutable(expr: &Expr) -> bool {
+    let varies = expr.exists(|expr| {
+        Ok(match expr {
+            Expr::ScalarFunction(call) => {
+                call.func.signature().volatility != datafusion::logical_expr::Volatility::Immutable
+            }
+            other => matches!(
+                other,
+                Expr::AggregateFunction(_) | Expr::WindowFunction(_) | Expr::Unnest(_) | Expr::Placeholder(_)
+            ),
+        })
+    });
+    !varies.unwrap_or(true) && !has_subquery(expr)
+}
+
 impl Binder<'_> {
     /// Coerces types and evaluates what is constant.
     pub fn simplify(&self, expr: Expr, schema: &DFSchema) -> datafusion::common::Result<Expr> {
@@ -66,12 +82,17 @@ impl Binder<'_> {
             .simplify(simplifier.coerce(expr.transform_up(|expr| Ok(self.substitute(expr)))?.data, schema)?)
     }
 
-    fn analyze(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+    pub(super) fn analyze(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         self.state.analyzer().execute_and_check(plan, self.state.config_options(), |_, _| {}).or_error()
     }
 
     /// Plans an expression that names no column.
     fn standalone(&self, expr: &ast::Expr) -> Result<Expr> {
+        self.expression_on(expr, &DFSchema::empty())
+    }
+
+    /// Plans an expression whose names are spelt exactly as in `schema`.
+    pub(super) fn expression_on(&self, expr: &ast::Expr, schema: &DFSchema) -> Result<Expr> {
         let mut expr = expr.clone();
         if let ControlFlow::Break(error) =
             visit_expressions_mut(&mut expr, |expr| super::survey::flow(functions::expand(expr)))
@@ -79,11 +100,13 @@ impl Binder<'_> {
             return Err(error);
         }
         let catalog = Catalog { binder: self, tables: HashMap::new(), relations: Vec::new() };
-        let planned =
-            catalog.planner().sql_to_expr(expr.clone(), &DFSchema::empty(), &mut PlannerContext::new());
+        let planned = catalog.planner().sql_to_expr(expr.clone(), schema, &mut PlannerContext::new());
         planned.map_err(|error| match crate::error::missing_column(&error) {
+            Some(column) if !schema.fields().is_empty() => {
+                Error::invalid(format!("there is no column {:?}", column.flat_name()))
+            }
             Some(column) => Error::invalid(format!(
-                "{expr} must be a value, but it names the column {:?}. Text goes in single quotes",
+                "there is no column {:?} for {expr} to read. Text goes in single quotes",
                 column.name
             )),
             None => crate::error::from_datafusion(&error),
@@ -119,12 +142,7 @@ impl Binder<'_> {
 
     /// Whether an expression has the same value in every statement.
     pub fn is_fixed(&self, expr: &ast::Expr) -> Result<bool> {
-        let mut fixed = true;
-        let _ = self.standalone(expr)?.apply(|expr| {
-            fixed &= !matches!(expr, Expr::ScalarFunction(call) if call.func.signature().volatility != datafusion::logical_expr::Volatility::Immutable);
-            Ok(TreeNodeRecursion::Continue)
-        });
-        Ok(fixed)
+        Ok(is_immutable(&self.standalone(expr)?))
     }
 
     /// A constant, cast for a column, as an array of one row.

@@ -4,21 +4,13 @@ mod csv;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::catalog::TableProvider;
-use datafusion::catalog::streaming::StreamingTable;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::PartitionStream;
+use futures::StreamExt;
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use tarsia::{Error, Result};
-
-use crate::error::to_datafusion;
 
 const BATCH_ROWS: usize = 1 << 14;
 
@@ -151,32 +143,8 @@ impl FileReader {
             )),
         }
     }
-
-    /// For a query, in which the columns go by the names in `schema`.
-    pub(crate) fn provider(&self, schema: SchemaRef) -> datafusion::common::Result<Arc<dyn TableProvider>> {
-        Ok(Arc::new(StreamingTable::try_new(schema.clone(), vec![Arc::new(Renamed(self.clone(), schema))])?))
-    }
 }
 
 fn parquet_builder(path: &Path) -> Result<ParquetRecordBatchReaderBuilder<File>> {
     Ok(ParquetRecordBatchReaderBuilder::try_new(open_file(path)?)?)
-}
-
-#[derive(Debug)]
-struct Renamed(FileReader, SchemaRef);
-
-impl PartitionStream for Renamed {
-    fn schema(&self) -> &SchemaRef {
-        &self.1
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let schema = self.1.clone();
-        let renamed = self
-            .0
-            .stream()
-            .map_err(to_datafusion)
-            .map(move |batch| Ok(RecordBatch::try_new(schema.clone(), batch?.columns().to_vec())?));
-        Box::pin(RecordBatchStreamAdapter::new(self.1.clone(), renamed))
-    }
 }

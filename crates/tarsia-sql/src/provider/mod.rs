@@ -2,6 +2,7 @@
 
 mod exec;
 mod expression;
+mod streamed;
 
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 pub(crate) use exec::ScanExec;
 pub(crate) use expression::{to_expression, to_filter};
+pub(crate) use streamed::Streamed;
 use tarsia::{Filter, Snapshot};
 
 use crate::error::to_datafusion;

@@ -3,6 +3,7 @@
 use tarsia::{Error, Result, Snapshot, Transaction, Value};
 
 use crate::bind::Binder;
+use crate::bind::generated::generation;
 use crate::syntax::{Alter, PartitionValues};
 
 /// The form in which the engine takes a partition's values.
@@ -17,7 +18,23 @@ impl Binder<'_> {
         match alter {
             Alter::AddColumns { columns, if_not_exists } => {
                 let wanted = columns.iter().filter(|column| !(*if_not_exists && exists(&column.name)));
-                txn.add_columns(&wanted.map(|column| self.new_column(column)).collect::<Result<Vec<_>>>()?)
+                for run in wanted
+                    .collect::<Vec<_>>()
+                    .chunk_by(|a, b| a.generated.is_none() && b.generated.is_none())
+                    .collect::<Vec<_>>()
+                {
+                    let Some(expression) = &run[0].generated else {
+                        txn.add_columns(
+                            &run.iter()
+                                .map(|column| self.new_column(column, None))
+                                .collect::<Result<Vec<_>>>()?,
+                        )?;
+                        continue;
+                    };
+                    let (generation, data_type) = generation(expression, &txn.snapshot().schema())?;
+                    txn.add_generated_column(&self.new_column(run[0], Some(data_type))?, &generation).await?;
+                }
+                Ok(())
             }
             Alter::DropColumns { names, if_exists } => names
                 .iter()
@@ -25,6 +42,9 @@ impl Binder<'_> {
                 .try_for_each(|name| txn.drop_column(name)),
             Alter::RenameColumn(name, new_name) => txn.rename_column(name, new_name),
             Alter::SetType(name, data_type) => txn.widen_column(name, &self.data_type(data_type)?),
+            Alter::SetExpression(name, expression) => {
+                txn.set_expression(name, &generation(expression, &table.schema())?.0).await
+            }
             Alter::SetProperties(properties) => txn.set_properties(properties),
             Alter::CreateTag(name, None) => txn.create_tag(name, None),
             Alter::CreateTag(name, Some(version)) => {

@@ -1,10 +1,12 @@
 //! CREATE TABLE.
 
 use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::sql::sqlparser::ast;
 use tarsia::{Error, NewColumn, PartitionBy, Period, Result, TableSpec, Transaction, Value};
 
 use crate::Output;
 use crate::bind::Binder;
+use crate::bind::generated::generation;
 use crate::session::Temporary;
 use crate::syntax::{ColumnDef, Create, Insert};
 
@@ -50,7 +52,7 @@ impl Binder<'_> {
     async fn table_spec(&self, create: &Create) -> Result<(TableSpec, Option<Insert>)> {
         let mut spec = TableSpec::new(&create.name, &Schema::empty());
         let declared = |columns: &[ColumnDef]| {
-            columns.iter().map(|column| self.new_column(column)).collect::<Result<Vec<_>>>()
+            columns.iter().map(|column| self.new_column(column, None)).collect::<Result<Vec<_>>>()
         };
         spec.columns = declared(&create.columns)?;
         let mut partition_columns = declared(&create.partition_columns)?;
@@ -72,6 +74,13 @@ impl Binder<'_> {
             }
         }
         spec.columns.extend(partition_columns);
+        let schema =
+            Schema::new(spec.columns.iter().map(|column| column.field().clone()).collect::<Vec<_>>());
+        for column in create.columns.iter().chain(&create.partition_columns) {
+            if let Some(expression) = &column.generated {
+                spec.generated.push((column.name.clone(), generation(expression, &schema)?.0));
+            }
+        }
 
         let is_timestamp = |name: &str| {
             let named = spec
@@ -97,10 +106,14 @@ impl Binder<'_> {
         Ok((spec, create.query.clone().map(insert)))
     }
 
-    pub(super) fn new_column(&self, column: &ColumnDef) -> Result<NewColumn> {
-        let data_type = self
-            .data_type(&column.data_type)
-            .map_err(|error| error.context(format_args!("column {:?}", column.name)))?;
+    /// `found` is the type of a generated column's expression.
+    pub(super) fn new_column(&self, column: &ColumnDef, found: Option<DataType>) -> Result<NewColumn> {
+        let data_type = match found.filter(|_| column.data_type == ast::DataType::Unspecified) {
+            Some(found) => plain_type(&found),
+            None => self
+                .data_type(&column.data_type)
+                .map_err(|error| error.context(format_args!("column {:?}", column.name)))?,
+        };
         let comment = column
             .comment
             .iter()
@@ -122,10 +135,13 @@ impl Binder<'_> {
 
 /// The column that holds a query's result. What DataFusion infers about NULLs is no constraint.
 pub(super) fn result_column(field: &Field) -> NewColumn {
-    let data_type = match field.data_type() {
+    field.clone().with_data_type(plain_type(field.data_type())).with_nullable(true).into()
+}
+
+fn plain_type(data_type: &DataType) -> DataType {
+    match data_type {
         DataType::Utf8View => DataType::Utf8,
         DataType::BinaryView => DataType::Binary,
         other => other.clone(),
-    };
-    field.clone().with_data_type(data_type).with_nullable(true).into()
+    }
 }

@@ -11,7 +11,7 @@ use tarsia::{Data, Error, Filter, Overwrite, PartitionBy, Result, Snapshot, Tran
 
 use super::alter::borrowed;
 use super::rows::{RowMaker, assigned_type, default_of, is_default};
-use super::show::column_names;
+use super::show::writable_names;
 use crate::bind::{Binder, exact_literal};
 use crate::error::OrError;
 use crate::syntax::Insert;
@@ -59,7 +59,7 @@ impl Binder<'_> {
             )));
         }
         let mut columns =
-            if insert.columns.is_empty() { column_names(&table) } else { insert.columns.clone() };
+            if insert.columns.is_empty() { writable_names(&table) } else { insert.columns.clone() };
         columns.retain(|name| !is_fixed(name));
         // As in Hive, partition columns without a value follow a list that leaves them out.
         for (name, _) in insert.partition.iter().filter(|(_, value)| value.is_none()) {

@@ -56,7 +56,10 @@ impl RowMaker {
         for column in
             table.schema().fields.iter().filter(|column| !given.contains(&column.name().to_lowercase()))
         {
-            if self.casts && table.default_value(column.name())?.is_none() {
+            if self.casts
+                && table.generation(column.name()).is_none()
+                && table.default_value(column.name())?.is_none()
+            {
                 self.constants.push((column.name().clone(), new_null_array(&DataType::Null, 1)));
             }
         }

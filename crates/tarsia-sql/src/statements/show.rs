@@ -12,6 +12,7 @@ use tarsia::{HistoryEntry, PartitionBy, Result, Snapshot, Vacuumed};
 
 use super::create::COMMENT;
 use crate::bind::Binder;
+use crate::bind::generated::current_text;
 use crate::session::Temporary;
 use crate::syntax::{Show, parse_query};
 use crate::{quote_name, type_name};
@@ -36,6 +37,11 @@ fn batch<const N: usize>(columns: [(&str, ArrayRef); N]) -> Result<RecordBatch> 
 
 pub(crate) fn column_names(table: &Snapshot) -> Vec<String> {
     table.schema().fields.iter().map(|field| field.name().clone()).collect()
+}
+
+/// The columns that take values, which generated ones do not.
+pub(super) fn writable_names(table: &Snapshot) -> Vec<String> {
+    column_names(table).into_iter().filter(|name| table.generation(name).is_none()).collect()
 }
 
 pub(crate) fn history(entries: &[HistoryEntry]) -> Result<RecordBatch> {
@@ -134,6 +140,14 @@ impl Binder<'_> {
                 ),
             ),
             ("default", texts(defaults.collect::<Result<Vec<_>>>()?)),
+            (
+                "generated",
+                texts(
+                    schema.fields.iter().map(|field| {
+                        table.as_ref()?.generation(field.name()).as_ref().map(current_text)?.ok()
+                    }),
+                ),
+            ),
             ("comment", texts(schema.fields.iter().map(|field| field.metadata().get(COMMENT)))),
         ])
     }
@@ -185,6 +199,9 @@ fn create_statement(table: &Snapshot) -> Result<String> {
         let mut column = format!("  {} {}", quote_name(field.name()), type_name(field.data_type()));
         column.extend((!field.is_nullable()).then_some(" NOT NULL"));
         column.extend(default_text(table, field)?.map(|default| format!(" DEFAULT {default}")));
+        if let Some(generation) = table.generation(field.name()) {
+            column += &format!(" GENERATED ALWAYS AS ({})", current_text(&generation)?);
+        }
         column
             .extend(field.metadata().get(COMMENT).map(|comment| format!(" COMMENT {}", quote_text(comment))));
         columns.push(column);

@@ -7,6 +7,10 @@ use super::parser::Parser;
 use super::{Alter, AsOf, Kind, Write, all_of};
 use crate::error::OrError;
 
+fn unbracketed(expr: Expr) -> Expr {
+    if let Expr::Nested(inner) = expr { *inner } else { expr }
+}
+
 impl Parser {
     pub(super) fn alter(&mut self) -> Result<Kind> {
         self.expect("TABLE")?;
@@ -24,9 +28,14 @@ impl Parser {
             () if self.takes("ALTER") => {
                 self.takes("COLUMN");
                 let name = self.name()?;
-                self.takes("SET DATA");
-                self.expect("TYPE")?;
-                Alter::SetType(name, self.sql.parse_data_type().or_error()?)
+                if self.takes("SET EXPRESSION") {
+                    self.takes("AS");
+                    Alter::SetExpression(name, self.expression().map(unbracketed)?)
+                } else {
+                    self.takes("SET DATA");
+                    self.expect("TYPE")?;
+                    Alter::SetType(name, self.sql.parse_data_type().or_error()?)
+                }
             }
             () if self.takes("SET TBLPROPERTIES") || self.takes("SET OPTIONS") => {
                 Alter::SetProperties(self.properties()?)

@@ -1,6 +1,6 @@
 //! Parsing CREATE TABLE and CREATE VIEW.
 
-use datafusion::sql::sqlparser::ast::{ColumnOption, DataType};
+use datafusion::sql::sqlparser::ast::{ColumnOption, DataType, GeneratedExpressionMode};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use tarsia::{Error, PARTITION_DATE, PARTITION_TIME, PartitionBy, Period, Result};
 
@@ -112,12 +112,10 @@ impl Parser {
             return Err(refuse(constraint));
         }
         let parsed = self.sql.parse_column_def().or_error()?;
-        if parsed.data_type == DataType::Unspecified {
-            return self.expected("a type");
-        }
         let mut column = ColumnDef {
             name: parsed.name.value,
             data_type: parsed.data_type,
+            generated: None,
             not_null: false,
             default: None,
             comment: None,
@@ -127,10 +125,21 @@ impl Parser {
                 ColumnOption::Null => {}
                 ColumnOption::NotNull => column.not_null = true,
                 ColumnOption::Default(value) => column.default = Some(value),
+                ColumnOption::Generated {
+                    generation_expr: Some(expression),
+                    generation_expr_mode: None | Some(GeneratedExpressionMode::Stored),
+                    ..
+                } => {
+                    column.generated = Some(expression);
+                }
                 ColumnOption::Comment(text) => column.comment = Some(text),
                 other => return Err(refuse(format_args!("{other} on column {:?}", column.name))),
             }
         }
-        Ok(column)
+        if column.data_type == DataType::Unspecified && column.generated.is_none() {
+            self.expected("a type")
+        } else {
+            Ok(column)
+        }
     }
 }

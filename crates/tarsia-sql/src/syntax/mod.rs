@@ -83,7 +83,9 @@ pub(crate) enum Show {
 #[derive(Clone)]
 pub(crate) struct ColumnDef {
     pub name: String,
+    /// Unspecified for a generated column that takes its expression's.
     pub data_type: ast::DataType,
+    pub generated: Option<Expr>,
     pub not_null: bool,
     pub default: Option<Expr>,
     pub comment: Option<String>,
@@ -187,6 +189,7 @@ pub(crate) enum Alter {
     DropColumns { names: Vec<String>, if_exists: bool },
     RenameColumn(String, String),
     SetType(String, ast::DataType),
+    SetExpression(String, Expr),
     SetProperties(BTreeMap<String, String>),
     CreateTag(String, Option<AsOf>),
     DropTag(String),

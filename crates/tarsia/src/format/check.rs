@@ -50,8 +50,19 @@ impl Definition {
                 && fields.last().is_some_and(|last| last.id < next_field),
             "the field ids are out of order",
         )?;
-        let mut named = self.partition_by.iter().flat_map(|part| &part.source).chain(&self.cluster_by);
-        require(named.all(|&id| self.schema.by_id(id).is_some()), "an unknown field orders the table")
+        let generated = self
+            .generated
+            .iter()
+            .flat_map(|generated| generated.inputs.iter().map(|(_, id)| id).chain([&generated.field]));
+        let tracked = self.trackers.iter().flat_map(|tracker| tracker.inputs.iter().chain([&tracker.output]));
+        let mut named = self
+            .partition_by
+            .iter()
+            .flat_map(|part| &part.source)
+            .chain(&self.cluster_by)
+            .chain(generated)
+            .chain(tracked);
+        require(named.all(|&id| self.schema.by_id(id).is_some()), "the table is defined by an unknown field")
     }
 }
 

@@ -1,6 +1,7 @@
 //! The plain data types of `format-spec.md`. Nothing here does I/O.
 
 mod check;
+mod derived;
 pub(crate) mod envelope;
 mod literal;
 mod partition;
@@ -12,6 +13,7 @@ mod stats;
 pub(crate) mod types;
 pub(crate) mod varint;
 
+pub(crate) use derived::{Generated, Tracker};
 pub(crate) use literal::Literal;
 pub(crate) use partition::{Calendar, PartitionField};
 pub use partition::{PARTITION_DATE, PARTITION_TIME, Period};

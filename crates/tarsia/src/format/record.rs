@@ -6,7 +6,10 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
-use super::{Definition, Deletes, Field, FieldId, FieldRuns, FileRef, Layer, Segment, SegmentId, types};
+use super::{
+    Definition, Deletes, Field, FieldId, FieldRuns, FileRef, Generated, Layer, Segment, SegmentId, Tracker,
+    types,
+};
 
 /// The contents of `_log/N.json`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -80,6 +83,10 @@ pub(crate) enum Action {
         #[serde(rename = "type", with = "types")]
         data_type: DataType,
     },
+    /// Makes a field generated, or changes its expression.
+    Generate(Generated),
+    /// Starts a record of a backfill, in place of any for the same output.
+    Track(Tracker),
     SetProperties(BTreeMap<String, String>),
     AddSegment(Arc<Segment>),
     AddLayers {

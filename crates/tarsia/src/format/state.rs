@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Action, Field, FieldId, Fold, Layer, PartitionField, Record, RowMap, Schema, Segment, SegmentId,
+    Action, Field, FieldId, Fold, Generated, Layer, PartitionField, Record, RowMap, Schema, Segment,
+    SegmentId, Tracker,
 };
 use crate::{Error, Result};
 
@@ -21,6 +22,11 @@ pub(crate) struct Definition {
     pub partition_by: Vec<PartitionField>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cluster_by: Vec<FieldId>,
+    /// Each after those that it reads.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub generated: Vec<Generated>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub trackers: Vec<Tracker>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub properties: BTreeMap<String, String>,
 }
@@ -152,10 +158,24 @@ impl State {
             }
             Action::DropField(id) => {
                 self.edit_fields(|fields| fields.retain(|field| field.id != *id))?;
+                self.definition.generated.retain(|generated| generated.field != *id);
+                self.drop_trackers(|tracker| tracker.output == *id || tracker.inputs.contains(id));
+                self.drop_layers(*id);
                 self.definition.check(self.next_field)?;
-                for segment in self.segments.iter_mut().filter(|s| s.layers.contains_key(id)) {
-                    Arc::make_mut(segment).layers.remove(id);
+            }
+            Action::Generate(generated) => {
+                self.definition.generate(generated)?;
+                self.drop_trackers(|tracker| tracker.output == generated.field);
+                self.definition.check(self.next_field)?;
+            }
+            Action::Track(tracker) => {
+                if tracker.done.id < self.next_field {
+                    return Err(Error::corrupt("a field id is used twice"));
                 }
+                self.drop_trackers(|old| old.output == tracker.output);
+                self.definition.trackers.push(tracker.clone());
+                self.next_field = tracker.done.id.saturating_add(1);
+                self.definition.check(self.next_field)?;
             }
             Action::RenameField { id, name } => {
                 self.edit_field(*id, |field| field.name.clone_from(name))?;
@@ -267,7 +287,7 @@ impl State {
         let segment = Arc::make_mut(&mut self.segments[index]);
         for (field, layer) in layers {
             segment.check_layer(layer)?;
-            if self.definition.schema.by_id(*field).is_none() {
+            if self.definition.stored_field(*field).is_none() {
                 return Err(Error::corrupt(format!("a layer of field {field} does not fit")));
             }
             let stack = segment.layers.entry(*field).or_default();
@@ -277,6 +297,17 @@ impl State {
             Arc::make_mut(stack).push(layer.clone());
         }
         Ok(())
+    }
+
+    fn drop_layers(&mut self, field: FieldId) {
+        for segment in self.segments.iter_mut().filter(|segment| segment.layers.contains_key(&field)) {
+            Arc::make_mut(segment).layers.remove(&field);
+        }
+    }
+
+    fn drop_trackers(&mut self, chosen: impl Fn(&Tracker) -> bool) {
+        let dropped: Vec<_> = self.definition.trackers.extract_if(.., |tracker| chosen(tracker)).collect();
+        dropped.iter().for_each(|tracker| self.drop_layers(tracker.done.id));
     }
 
     fn note_fields(&mut self) -> Result<()> {

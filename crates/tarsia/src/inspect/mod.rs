@@ -70,6 +70,8 @@ pub struct ColumnInfo {
     pub layer_bytes: u64,
     /// The most layers that any segment has.
     pub depth: usize,
+    /// The rows that its backfill has still to do, if it has one.
+    pub pending_rows: Option<u64>,
 }
 
 impl Table {
@@ -146,6 +148,9 @@ impl Snapshot {
             .iter()
             .map(|field| ColumnInfo { name: field.name.clone(), ..ColumnInfo::default() })
             .collect();
+        for info in &mut columns {
+            info.pending_rows = self.pending_rows(&info.name).await?;
+        }
         let files = Files::new(&self.store);
         for segment in &self.state.segments {
             let mut keep_open = None;

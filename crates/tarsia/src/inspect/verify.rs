@@ -128,7 +128,7 @@ impl Verifier<'_> {
             for slice in stack.iter().filter_map(Layer::slice).collect::<Vec<_>>() {
                 sound &= self.check_file(&slice.file).await?;
             }
-            if let Some(field) = state.schema().by_id(field) {
+            if let Some(field) = state.definition.stored_field(field) {
                 sound &= self.note(stacks.open(field).await)?.is_some();
             }
         }

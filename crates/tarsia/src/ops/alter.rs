@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use arrow::datatypes::{DataType, Field as ArrowField};
 
-use crate::format::{Action, Field, FieldId, Literal, types};
+use crate::format::{Action, Field, FieldId, Literal, State, types};
 use crate::snapshot::{Read, Scope};
 use crate::{Error, Result, Transaction, Value, cast, file, properties};
 
@@ -84,11 +84,13 @@ impl Transaction {
     pub fn drop_column(&mut self, name: &str) -> Result<()> {
         let state = self.state();
         let (field, definition) = (state.field(name)?, &state.definition);
-        let refuse = |why| Err(Error::invalid(format!("cannot drop column {:?}: {why}", field.name)));
+        let refuse = |why: &str| Err(Error::invalid(format!("cannot drop column {:?}: {why}", field.name)));
         if definition.partitions_on(field.id) {
             return refuse("the table is partitioned by it");
         } else if definition.cluster_by.contains(&field.id) {
             return refuse("the table is clustered by it");
+        } else if let Some(reader) = reader_of(&state, field) {
+            return refuse(&reader);
         } else if state.schema().fields().len() == 1 {
             return refuse("it is the table's only column");
         }
@@ -105,7 +107,7 @@ impl Transaction {
     pub fn widen_column(&mut self, name: &str, data_type: &DataType) -> Result<()> {
         let (state, data_type) = (self.state(), storable(data_type)?);
         let field = state.field(name)?;
-        let refuse = |why| {
+        let refuse = |why: &str| {
             Err(Error::invalid(format!(
                 "cannot change column {:?} from {} to {data_type}: {why}",
                 field.name, field.data_type
@@ -118,6 +120,10 @@ impl Transaction {
         } else if state.definition.partitions_on(field.id) && types::stored(&data_type) != field.stored_type()
         {
             return refuse("the table is partitioned by it");
+        } else if let Some(reader) =
+            reader_of(&state, field).filter(|_| types::stored(&data_type) != field.stored_type())
+        {
+            return refuse(&reader);
         }
         let widen = (data_type != field.data_type).then_some(Action::WidenField { id: field.id, data_type });
         self.perform("ALTER COLUMN", widen)
@@ -154,6 +160,12 @@ impl Transaction {
     pub fn drop_tag(&mut self, name: &str) -> Result<()> {
         self.perform("DROP TAG", [Action::DropTag(name.into())])
     }
+}
+
+/// Why a field cannot change, if a generated column reads it.
+fn reader_of(state: &State, field: &Field) -> Option<String> {
+    let reader = state.definition.generated.iter().find(|generated| generated.reads(field.id))?;
+    Some(format!("the generated column {:?} reads it", state.schema().by_id(reader.field)?.name))
 }
 
 /// Of two stored types.

@@ -7,6 +7,7 @@ use arrow::row::{RowConverter, SortField};
 use foldhash::HashMap;
 use futures::{StreamExt, TryStreamExt};
 
+use super::derive::{Formula, check_not_generated};
 use super::held::{Held, Place};
 use super::segments::SegmentWriter;
 use crate::file::{GROUP_BYTES, Staging};
@@ -15,7 +16,8 @@ use crate::partition::Partitioning;
 use crate::{Data, Error, Monitor, Result, Transaction, arrays, cast, task};
 
 impl Transaction {
-    /// Adds rows. A column may be left out only if it has a default.
+    /// Adds rows. A column may be left out only if it has a default or is filled by a backfill.
+    /// Generated columns are always left out.
     pub async fn append(&mut self, data: impl Into<Data>) -> Result<()> {
         let (mut txn, mut batches) = (self.fork("APPEND"), data.into().open()?);
         let mut appender = Appender::new(&txn)?;
@@ -39,8 +41,9 @@ impl Transaction {
     }
 }
 
-/// A caller's batch as pieces of a workable size, each with every column in its stored type.
-pub(super) fn conform<'a>(
+/// A caller's batch as pieces of a workable size, each with every stored field. Generated ones are
+/// still to be computed.
+fn conform<'a>(
     state: &'a State,
     batch: &'a RecordBatch,
 ) -> Result<impl Iterator<Item = Result<Vec<ArrayRef>>> + 'a> {
@@ -51,6 +54,7 @@ pub(super) fn conform<'a>(
             Some(field) if field.name == *column.name() => field,
             _ => state.field(column.name())?,
         };
+        check_not_generated(state, field)?;
         if sources.insert(field.id, index).is_some() {
             return Err(Error::invalid(format!(
                 "the data has two columns named {:?}",
@@ -58,9 +62,13 @@ pub(super) fn conform<'a>(
             )));
         }
     }
-    if let Some(missing) =
-        fields.iter().find(|field| !sources.contains_key(&field.id) && field.default.is_none())
-    {
+    let definition = &state.definition;
+    let is_filled = |field: &Field| {
+        field.default.is_some()
+            || definition.generation(field.id).is_some()
+            || definition.tracker(field.id).is_some() && !field.required
+    };
+    if let Some(missing) = fields.iter().find(|field| !sources.contains_key(&field.id) && !is_filled(field)) {
         return Err(Error::invalid(format!(
             "the data lacks the column {:?} of table {:?}",
             missing.name, state.name
@@ -70,8 +78,9 @@ pub(super) fn conform<'a>(
         Some(&index) => cast::conform(&batch.column(index).slice(start, rows), field),
         None => arrays::repeat(&field.default_value()?, rows),
     };
-    Ok(pieces(batch)
-        .map(move |rows| fields.iter().map(|field| column(field, rows.start, rows.len())).collect()))
+    Ok(pieces(batch).map(move |rows| {
+        definition.stored_fields().map(|field| column(field, rows.start, rows.len())).collect()
+    }))
 }
 
 /// Cuts a batch into ranges of rows whose stored form fits a row group. An empty batch gives one.
@@ -99,6 +108,8 @@ pub(super) struct Appender {
     partitioning: Partitioning,
     /// The time partition of rows that arrive now.
     pub arrival: Literal,
+    /// Compiled at the first batch, since only inserts need them.
+    formulas: Option<Vec<Formula>>,
     unpartitioned: SegmentWriter,
     held: Held,
     converter: Option<RowConverter>,
@@ -114,9 +125,10 @@ impl Appender {
         Ok(Self {
             staging: txn.staging.clone(),
             arrival: partitioning.arrival(txn.store().storage.now())?,
-            unpartitioned: SegmentWriter::new(&txn.staging, &state.definition.schema, Vec::new()),
+            unpartitioned: SegmentWriter::new(&txn.staging, &state.definition, Vec::new()),
             state,
             partitioning,
+            formulas: None,
             held: Held::default(),
             converter: None,
             by_key: HashMap::default(),
@@ -128,9 +140,31 @@ impl Appender {
     pub async fn write_batch(&mut self, batch: &RecordBatch) -> Result<()> {
         let state = self.state.clone();
         for columns in conform(&state, batch)? {
-            self.write(columns?).await?;
+            let columns = self.with_generated(columns?)?;
+            self.write(columns).await?;
         }
         Ok(())
+    }
+
+    fn with_generated(&mut self, mut columns: Vec<ArrayRef>) -> Result<Vec<ArrayRef>> {
+        let (state, rows) = (&self.state, columns[0].len());
+        if self.formulas.is_none() {
+            let formulas = state
+                .definition
+                .generated
+                .iter()
+                .map(|generated| Formula::new(&self.staging.store, state, generated));
+            self.formulas = Some(formulas.collect::<Result<_>>()?);
+        }
+        let place = |field: &Field| state.schema().fields().partition_point(|earlier| earlier.id < field.id);
+        for Formula { field, expression, inputs } in self.formulas.iter().flatten() {
+            let input = |index: usize| Ok(columns[inputs[index].field().map_or(0, place)].clone());
+            let values = expression
+                .evaluate(rows, input)
+                .map_err(|error| error.context(format_args!("column {:?}", field.name)))?;
+            columns[place(field)] = cast::conform(&values, field)?;
+        }
+        Ok(columns)
     }
 
     /// Takes every column, in its stored type.
@@ -181,10 +215,8 @@ impl Appender {
         let partitions = futures::stream::iter(std::mem::take(&mut self.partitions)).map(Ok);
         let written =
             task::map_ordered(partitions, store.read_ahead(), |(partition, places): (_, Vec<Place>)| {
-                let (held, mut writer) = (
-                    held.clone(),
-                    SegmentWriter::new(&self.staging, &self.state.definition.schema, partition),
-                );
+                let (held, mut writer) =
+                    (held.clone(), SegmentWriter::new(&self.staging, &self.state.definition, partition));
                 async move {
                     for places in places.chunks(rows_per_gather) {
                         writer.write(&held.gather(places)?).await?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Schema as ArrowSchema};
 
 use crate::format::{Action, Definition, Field, PartitionField, Period, Schema, fold_case};
-use crate::{Error, NewColumn, PartitionBy, Result, Snapshot, Transaction, properties};
+use crate::{Error, Generation, NewColumn, PartitionBy, Result, Snapshot, Transaction, properties};
 
 /// What a new table looks like.
 #[derive(Clone, Debug, Default)]
@@ -20,6 +20,8 @@ pub struct TableSpec {
     pub partition_by: Vec<PartitionBy>,
     /// The columns that OPTIMIZE sorts rows by.
     pub cluster_by: Vec<String>,
+    /// Those of its columns that are generated.
+    pub generated: Vec<(String, Generation)>,
     /// See [`properties`].
     pub properties: BTreeMap<String, String>,
     /// Whether it takes the place of a table of that name, if there is one.
@@ -63,6 +65,7 @@ impl Transaction {
             cluster_by: cluster_by.collect::<Result<_>>()?,
             properties: properties::validate(&spec.properties)?,
             schema: Arc::new(schema),
+            ..Definition::default()
         };
         let name = if fold_case(&state.name) == fold_case(&spec.name) && state.exists() {
             &state.name
@@ -70,7 +73,16 @@ impl Transaction {
             &spec.name
         };
         let action = Action::Create { table_id: self.store().new_id(), name: name.clone(), definition };
-        self.perform(if state.exists() { "REPLACE" } else { "CREATE" }, [action])
+        let mut txn = self.fork(if state.exists() { "REPLACE" } else { "CREATE" });
+        txn.push(action)?;
+        for (column, generation) in &spec.generated {
+            txn.push(generation.action(&txn.state(), column)?)?;
+        }
+        // An expression that does not compile would refuse every later insert.
+        for generated in &txn.draft.state.definition.generated {
+            super::derive::Formula::new(txn.store(), &txn.draft.state, generated)?;
+        }
+        self.join(txn)
     }
 }
 

@@ -9,7 +9,7 @@ use roaring::RoaringBitmap;
 use crate::file::bitmap;
 use crate::format::{Action, Segment, SegmentId};
 use crate::rows::Rows;
-use crate::scan::{Columns, Piece, Plan, Predicate, Target};
+use crate::scan::{Columns, Piece, Plan, Predicate, Target, at_hand};
 use crate::{Filter, Result, Transaction};
 
 /// Live positions of segments, or `None` for all of a segment's.
@@ -45,13 +45,13 @@ impl Transaction {
         predicate: Option<Arc<Predicate>>,
     ) -> Result<BoxStream<'static, Result<Target>>> {
         let (state, all) = (self.state(), segments.map(Target::live).collect::<Vec<_>>());
-        let Some(predicate) = predicate else { return Ok(stream::iter(all).map(Ok).boxed()) };
+        let Some(predicate) = predicate else { return Ok(at_hand(all)) };
         if predicate.is_on_partition_values() {
             let mut passing = Vec::new();
             for target in all {
                 passing.extend(predicate.test_partition(&target.segment.partition)?.then_some(target));
             }
-            return Ok(stream::iter(passing).map(Ok).boxed());
+            return Ok(at_hand(passing));
         }
         let pieces =
             Plan::new(self.store(), &state, Columns::default(), Some(predicate))?.run_on(all, Ok).fuse();

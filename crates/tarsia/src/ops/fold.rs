@@ -104,7 +104,7 @@ impl Transaction {
             .for_each(|(field, segment, recipe)| by_field.entry(field).or_default().push((segment, recipe)));
         let mut groups = BTreeMap::<_, Vec<Field>>::new();
         for (field, recipes) in by_field {
-            groups.entry(recipes).or_default().extend(state.schema().by_id(field).cloned());
+            groups.entry(recipes).or_default().extend(state.definition.stored_field(field).cloned());
         }
         for (recipes, fields) in groups {
             for fold in self.fold_together(&fields, recipes.into_iter().collect()).await? {

@@ -2,9 +2,11 @@
 
 mod alter;
 mod append;
+mod backfill;
 mod change;
 mod create;
 mod delete;
+mod derive;
 mod fold;
 mod held;
 mod overwrite;
@@ -18,8 +20,10 @@ mod update;
 pub(crate) mod vacuum;
 
 pub use alter::NewColumn;
+pub use backfill::Backfill;
 pub use change::Change;
 pub use create::TableSpec;
+pub use derive::{Compiler, Generation};
 pub use overwrite::Overwrite;
 pub use rewrite::{Optimize, Sorter};
 pub use update::NewValue;

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::format::{FieldId, Layer, Literal, Segment, State};
+use crate::format::{FieldId, Layer, Literal, Segment, SegmentId, State};
 use crate::partition::Partitioning;
+use crate::scan::Target;
 use crate::snapshot::{Read, Scope};
 use crate::{Error, Filter, Result, Transaction, Value, cast, col};
 
@@ -84,7 +85,7 @@ impl Transaction {
 
         let scope =
             |values| crate::scan::Predicate::bind(&Filter::partition(values), &state).map(Scope::Matching);
-        let fields = state.schema().fields().iter().map(|field| field.id).collect();
+        let fields = state.definition.stored_fields().map(|field| field.id).collect();
         txn.note_read(Read { fields, scope: scope(from)?, row_wise: false });
         txn.note_read(Read { fields: Vec::new(), scope: scope(to)?, row_wise: false });
         txn.draft.overwritten.extend(overwrite.then_some(scope(to)?));
@@ -99,7 +100,41 @@ impl Transaction {
             clone
         });
         txn.draft.report.rows_changed += txn.add_segments(clones.collect())?;
+        txn.derive_in_clones(state.next_segment, &target).await?;
         self.join(txn)
+    }
+
+    /// Brings up to date what is derived from the partition columns, in the segments from `first` on.
+    async fn derive_in_clones(&mut self, first: SegmentId, changed: &[Named]) -> Result<()> {
+        let state = self.state();
+        let clones: Vec<_> =
+            state.segments.iter().filter(|segment| segment.id >= first).map(Target::live).collect();
+        let mut fields: Vec<_> = changed.iter().map(|(_, field, _)| *field).collect();
+        for generated in &state.definition.generated {
+            if fields.contains(&generated.field)
+                || fields.iter().any(|&field| generated.reads(field))
+                    && state.definition.partitions_on(generated.field)
+            {
+                return Err(Error::unsupported("a clone cannot change a generated partition column"));
+            } else if fields.iter().any(|&field| generated.reads(field)) {
+                self.recompute(
+                    generated,
+                    self.targets_of(&clones.iter().map(|clone| (clone.segment.id, None)).collect()),
+                )
+                .await?;
+                fields.push(generated.field);
+            }
+        }
+        for tracker in state
+            .definition
+            .trackers
+            .iter()
+            .filter(|tracker| tracker.inputs.iter().any(|input| fields.contains(input)))
+            .collect::<Vec<_>>()
+        {
+            self.mark_pending(&tracker.done, clones.clone()).await?;
+        }
+        Ok(())
     }
 
     /// Deletes the partitions that pass a filter, which may name only partition values.

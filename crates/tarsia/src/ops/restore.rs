@@ -44,6 +44,12 @@ impl Transaction {
                 old.name
             )));
         }
+        if !txn.snapshot().evolves_columns() {
+            return Err(Error::unsupported(format!(
+                "columns cannot be restored while {} is false, because updates then make new rows",
+                crate::properties::DATA_EVOLUTION
+            )));
+        }
         let sources = names.iter().map(|name| txn.source_field(&old, name)).collect::<Result<Vec<_>>>()?;
         let state = txn.state();
         let fields = super::update::assigned_fields(&state, names.iter().copied())?;
@@ -77,8 +83,14 @@ impl Transaction {
             let Some(piece) = pieces.try_next().await? else { return Ok(None) };
             Ok(Some((mover.change(piece).await?, (pieces, mover))))
         });
+        let first = txn.draft.actions.len();
         if let Err(error) = txn.change_rows(changes.boxed()).await {
             return Snapshot::new(txn.store(), old).explain(error).await;
+        }
+        // The old values of a backfilled column need not be what its function gives today.
+        for tracker in state.definition.trackers.iter() {
+            let sets = txn.rows_written(first, |field| field == tracker.output).await?;
+            txn.mark_pending(&tracker.done, txn.targets_of(&sets)).await?;
         }
         self.join(txn)
     }

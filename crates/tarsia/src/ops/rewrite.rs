@@ -107,8 +107,9 @@ impl Transaction {
 
     async fn rewrite(&mut self, group: &[Arc<Segment>], sorter: Option<&dyn Sorter>) -> Result<()> {
         let state = self.state();
-        let (fields, cluster_by) = (state.schema().fields(), &state.definition.cluster_by);
-        let mut columns = Columns::of_fields(fields);
+        let (fields, cluster_by) =
+            (state.definition.stored_fields().collect::<Vec<_>>(), &state.definition.cluster_by);
+        let mut columns = Columns::of_fields(fields.iter().copied());
         columns.add(Col::RowId);
         let stored = columns.iter().map(|col| ArrowField::new(col.name(), col.stored_type(), true));
         let schema = Arc::new(ArrowSchema::new(stored.collect::<Vec<_>>()));
@@ -128,8 +129,7 @@ impl Transaction {
             batches = sorter.ok_or_else(unsorted)?.sort(schema, batches, &by)?;
         }
 
-        let mut segments =
-            SegmentWriter::new(&self.staging, &state.definition.schema, group[0].partition.clone());
+        let mut segments = SegmentWriter::new(&self.staging, &state.definition, group[0].partition.clone());
         let mut map = FileWriter::create(
             &self.staging,
             Kind::RowMap,

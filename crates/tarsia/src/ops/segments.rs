@@ -8,7 +8,7 @@ use arrow::datatypes::Field as ArrowField;
 
 use crate::Result;
 use crate::file::{FileWriter, Kind, Staging};
-use crate::format::{LOGGED_BOUNDS, Literal, Schema, Segment};
+use crate::format::{Definition, Field, LOGGED_BOUNDS, Literal, Segment};
 use crate::task::{self, Task};
 
 /// Fat rows end a segment before it has its full number.
@@ -16,7 +16,7 @@ pub(super) const SEGMENT_BYTES: u64 = 1 << 30;
 
 pub(super) struct SegmentWriter {
     staging: Arc<Staging>,
-    schema: Arc<Schema>,
+    fields: Arc<[Field]>,
     partition: Vec<Literal>,
     file: Option<FileWriter>,
     /// A file syncs while the next is being written.
@@ -25,10 +25,10 @@ pub(super) struct SegmentWriter {
 }
 
 impl SegmentWriter {
-    pub fn new(staging: &Arc<Staging>, schema: &Arc<Schema>, partition: Vec<Literal>) -> Self {
+    pub fn new(staging: &Arc<Staging>, definition: &Definition, partition: Vec<Literal>) -> Self {
         Self {
             staging: staging.clone(),
-            schema: schema.clone(),
+            fields: definition.stored_fields().cloned().collect(),
             partition,
             file: None,
             finishing: VecDeque::new(),
@@ -45,8 +45,7 @@ impl SegmentWriter {
                 Some(file) => file,
                 None => {
                     let fields = self
-                        .schema
-                        .fields()
+                        .fields
                         .iter()
                         .map(|field| ArrowField::new(&field.name, field.stored_type(), true));
                     FileWriter::create(&self.staging, Kind::Base, fields.collect()).await?
@@ -65,7 +64,7 @@ impl SegmentWriter {
                 self.file = Some(file);
                 continue;
             }
-            self.finishing.push_back(task::spawn(finish(file, self.schema.clone(), self.partition.clone())));
+            self.finishing.push_back(task::spawn(finish(file, self.fields.clone(), self.partition.clone())));
             self.wait_until(task::cores()).await?;
         }
         Ok(())
@@ -74,7 +73,7 @@ impl SegmentWriter {
     /// The new segments, whose ids are still to be set.
     pub async fn finish(mut self) -> Result<Vec<Segment>> {
         let last = match self.file.take() {
-            Some(file) => Some(finish(file, self.schema.clone(), self.partition.clone()).await?),
+            Some(file) => Some(finish(file, self.fields.clone(), self.partition.clone()).await?),
             None => None,
         };
         self.wait_until(0).await?;
@@ -90,7 +89,7 @@ impl SegmentWriter {
     }
 }
 
-async fn finish(file: FileWriter, schema: Arc<Schema>, partition: Vec<Literal>) -> Result<Segment> {
+async fn finish(file: FileWriter, fields: Arc<[Field]>, partition: Vec<Literal>) -> Result<Segment> {
     let rows = file.rows();
     let written = file.finish().await?;
     let bounds: Vec<_> = written.stats().take(LOGGED_BOUNDS).map(|stats| stats.to_text()).collect();
@@ -98,7 +97,7 @@ async fn finish(file: FileWriter, schema: Arc<Schema>, partition: Vec<Literal>) 
         id: 0,
         rows,
         base: written.file,
-        fields: schema.fields().iter().map(|field| field.id).collect(),
+        fields: fields.iter().map(|field| field.id).collect(),
         bounds: bounds.join(",").into(),
         partition,
         clustered: false,

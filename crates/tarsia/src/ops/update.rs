@@ -5,10 +5,11 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use futures::TryStreamExt;
 use futures::future::ready;
+use futures::stream::BoxStream;
 
 use crate::format::{Action, Field, FieldId, Layer, Literal, SegmentId, State};
 use crate::layer::{LayerWriter, Shape};
-use crate::scan::{BoundExpression, Columns, Piece, Plan, Predicate, Target};
+use crate::scan::{BoundExpression, Columns, Piece, Plan, Target};
 use crate::task::lock;
 use crate::{Error, Expression, Filter, Monitor, Result, Transaction, Value, arrays, cast};
 
@@ -25,7 +26,7 @@ pub enum NewValue {
 }
 
 #[derive(Clone)]
-enum Source {
+pub(super) enum Source {
     Constant(ArrayRef),
     Computed(BoundExpression),
 }
@@ -40,6 +41,7 @@ pub(super) fn assigned_fields<'a>(
     let (mut fields, mut seen) = (Vec::new(), foldhash::HashSet::default());
     for name in names {
         let field = state.field(name)?;
+        super::derive::check_not_generated(state, field)?;
         if !seen.insert(field.id) {
             return Err(Error::invalid(format!("column {:?} is set twice", field.name)));
         }
@@ -78,11 +80,12 @@ impl Transaction {
         let (constants, computed): (Vec<_>, Vec<_>) =
             assignments.iter().cloned().partition(|assignment| as_layer(assignment).is_some());
         let groups = if predicate.is_none() { vec![constants, computed] } else { vec![assignments] };
-        let (mut layers, mut rows) = (Vec::new(), 0);
+        let mut rows = 0;
         for group in groups.into_iter().filter(|group| !group.is_empty()) {
-            rows = txn.write_assignments(group, &inputs, predicate.clone(), &mut layers).await?;
+            // The targets are segments as they were, so no group sees another's values.
+            let targets = txn.matching_among(state.segments.iter(), predicate.clone())?;
+            rows = txn.assign(group, &inputs, targets).await?;
         }
-        txn.add_layers(layers)?;
         txn.finish_update(before, &fields, rows).await?;
         self.join(txn)
     }
@@ -91,20 +94,19 @@ impl Transaction {
         layers.into_iter().try_for_each(|(segment, layers)| self.push(Action::AddLayers { segment, layers }))
     }
 
-    /// Returns how many rows match.
-    async fn write_assignments(
-        &self,
+    /// Adds layers with new values for the targets' rows, and returns how many those are.
+    pub(super) async fn assign(
+        &mut self,
         assignments: Vec<Assignment>,
         inputs: &Columns,
-        predicate: Option<Arc<Predicate>>,
-        layers: &mut Vec<(SegmentId, Vec<(FieldId, Layer)>)>,
+        targets: BoxStream<'static, Result<Target>>,
     ) -> Result<u64> {
         let constant_layers: Option<Vec<_>> = assignments.iter().map(as_layer).collect();
         let inputs = if constant_layers.is_some() { Columns::default() } else { inputs.clone() };
         let (can_be_constant, wholly_constant) =
             (constant_layers.is_some(), Arc::new(std::sync::Mutex::new(Vec::new())));
         let noted = wholly_constant.clone();
-        let targets = self.matching(predicate)?.try_filter(move |target: &Target| {
+        let targets = targets.try_filter(move |target: &Target| {
             let needs_file = !can_be_constant || target.rows.is_some();
             lock(&noted).extend((!needs_file).then(|| target.segment.clone()));
             ready(needs_file)
@@ -123,12 +125,12 @@ impl Transaction {
             Monitor::add_rows(positions.len());
             rows += positions.len() as u64;
         }
-        layers.extend(writer.finish().await?);
+        let mut layers = writer.finish().await?;
         for segment in lock(&wholly_constant).iter() {
             layers.push((segment.id, constant_layers.clone().unwrap_or_default()));
             rows += u64::from(segment.live_rows());
         }
-        Ok(rows)
+        self.add_layers(layers).map(|()| rows)
     }
 }
 

@@ -20,7 +20,15 @@ pub(crate) enum Col {
 impl Col {
     pub fn resolve(state: &State, name: &str) -> Result<Self> {
         let hidden = Self::hidden(state).into_iter().find(|col| col.name().eq_ignore_ascii_case(name));
-        hidden.map_or_else(|| state.field(name).cloned().map(Self::Field), Ok)
+        let flag = || {
+            state
+                .definition
+                .trackers
+                .iter()
+                .find(|tracker| tracker.done.name == name)
+                .map(|tracker| Self::Field(tracker.done.clone()))
+        };
+        hidden.or_else(flag).map_or_else(|| state.field(name).cloned().map(Self::Field), Ok)
     }
 
     /// The columns that a scan leaves out unless they are named.
@@ -110,7 +118,15 @@ pub(crate) struct BoundExpression {
 
 impl BoundExpression {
     pub fn new(expression: &Arc<dyn Expression>, state: &State, columns: &mut Columns) -> Result<Self> {
-        let inputs = expression.inputs().iter().map(|name| Ok(columns.add(Col::resolve(state, name)?)));
+        Self::resolving(expression, |name| Col::resolve(state, name), columns)
+    }
+
+    pub fn resolving(
+        expression: &Arc<dyn Expression>,
+        resolve: impl Fn(&str) -> Result<Col>,
+        columns: &mut Columns,
+    ) -> Result<Self> {
+        let inputs = expression.inputs().iter().map(|name| Ok(columns.add(resolve(name)?)));
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         let schema =
             Schema::new(inputs.iter().map(|&index| columns[index].to_arrow(true)).collect::<Vec<_>>());

@@ -3,6 +3,7 @@
 mod columns;
 mod plan;
 mod predicate;
+mod shuffle;
 mod take;
 
 use std::pin::Pin;
@@ -15,15 +16,16 @@ pub(crate) use columns::{BoundExpression, Col, Columns};
 use foldhash::{HashMap, HashSet};
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
-pub(crate) use plan::{Piece, Plan, Target};
+pub(crate) use plan::{Piece, Plan, Target, at_hand};
 pub(crate) use predicate::Predicate;
+use shuffle::Shard;
 
 use crate::file::bitmap;
 use crate::format::{Layer, Segment};
 use crate::rows::Rows;
 use crate::{Error, Filter, Result, Snapshot, arrays};
 
-/// A read of one table version. Rows come in the table's order.
+/// A read of one table version. Rows come in the table's order, unless it is shuffled.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Scan {
@@ -35,6 +37,8 @@ pub struct Scan {
     limit: Option<usize>,
     batch_size: Option<usize>,
     unpacked: bool,
+    seed: Option<u64>,
+    shard: Option<Shard>,
 }
 
 /// The most that a scan reads, worked out from the log alone.
@@ -101,6 +105,8 @@ impl Scan {
             limit: None,
             batch_size: None,
             unpacked: false,
+            seed: None,
+            shard: None,
         }
     }
 
@@ -135,6 +141,20 @@ impl Scan {
         self
     }
 
+    /// Yields the rows in a random order that depends only on the seed, the version and the scan's
+    /// settings. Memory stays bounded: rows are mixed within a window of blocks from all over the table.
+    pub fn shuffle(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
+        self
+    }
+
+    /// Yields one of `count` parts, counted from 0. With one seed, the parts have every row once.
+    /// Their sizes differ by at most one row, until deletes or a filter thin them out.
+    pub fn shard(mut self, rank: usize, count: usize) -> Self {
+        self.shard = Some(Shard { rank, count });
+        self
+    }
+
     /// Yields dictionary columns as their values, which is faster.
     pub fn unpack_dictionaries(mut self) -> Self {
         self.unpacked = true;
@@ -157,15 +177,24 @@ impl Scan {
         let Snapshot { store, state, .. } = &self.snapshot;
         let (columns, output) = self.output()?;
         let predicate = self.snapshot.admit(&columns, &self.filter)?;
+        let shard = self.shard.unwrap_or(Shard::WHOLE);
         let targets = match (self.limit, &predicate) {
+            _ if self.seed.is_some() || self.shard.is_some() => {
+                let passing = state.segments.iter().filter(|segment| {
+                    predicate.as_ref().is_none_or(|predicate| predicate.may_match_segment(segment))
+                });
+                at_hand(shuffle::blocks(passing.cloned().collect(), self.seed, shard)?)
+            }
             (Some(limit), None) => self.first_rows(limit),
             _ => stream::iter(state.segments.clone()).map(|segment| Ok(Target::live(&segment))).boxed(),
         };
         let schema = output.schema.clone();
-        let batches = Plan::with_hint(store, state, columns, predicate, Predicate::bind(&self.hint, state)?)?
-            .run(targets, move |piece| output.batches(&piece.columns, piece.rows.len()))
-            .map_ok(|batches| stream::iter(batches).map(Ok))
-            .try_flatten();
+        let plan = Plan::with_hint(store, state, columns, predicate, Predicate::bind(&self.hint, state)?)?;
+        let batches = match self.seed {
+            Some(seed) => shuffle::mix(plan.run(targets, Ok), output, seed, shard),
+            None => plan.run(targets, move |piece| output.batches(&piece.columns, piece.rows.len())),
+        };
+        let batches = batches.map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten();
         let snapshot = self.snapshot.clone();
         let inner = batches.or_else(move |error| snapshot.clone().explain(error)).boxed();
         Ok(Batches { schema, inner, left: self.limit.unwrap_or(usize::MAX) })
@@ -178,7 +207,7 @@ impl Scan {
 
     /// Counts the rows. Without a filter it reads nothing.
     pub async fn count(&self) -> Result<u64> {
-        if self.filter.is_all() {
+        if self.filter.is_all() && self.shard.is_none() {
             self.snapshot.admit(&Columns::default(), &self.filter)?;
             return Ok(self.snapshot.rows().min(self.limit.map_or(u64::MAX, |limit| limit as u64)));
         }

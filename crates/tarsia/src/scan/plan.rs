@@ -24,22 +24,32 @@ use crate::{Result, arrays, task};
 #[derive(Clone, Debug)]
 pub(crate) struct Target {
     pub segment: Arc<Segment>,
-    /// Exactly these positions, deleted or not. Without them, every live row.
+    /// By default, every position.
     pub rows: Option<Rows>,
+    /// Whether deleted positions are read too.
+    pub exact: bool,
 }
 
 impl Target {
     pub fn live(segment: &Arc<Segment>) -> Self {
-        Self { segment: segment.clone(), rows: None }
+        Self { segment: segment.clone(), rows: None, exact: false }
+    }
+
+    pub fn live_among(segment: &Arc<Segment>, rows: Rows) -> Self {
+        Self { segment: segment.clone(), rows: Some(rows), exact: false }
     }
 
     pub fn exactly(segment: &Arc<Segment>, rows: Rows) -> Self {
-        Self { segment: segment.clone(), rows: Some(rows) }
+        Self { segment: segment.clone(), rows: Some(rows), exact: true }
     }
 
     pub fn len(&self) -> usize {
         self.rows.as_ref().map_or(self.segment.live_rows() as usize, Rows::len)
     }
+}
+
+pub(crate) fn at_hand(targets: Vec<Target>) -> BoxStream<'static, Result<Target>> {
+    stream::iter(targets).map(Ok).boxed()
 }
 
 /// Rows that were read: at least one.
@@ -135,7 +145,7 @@ impl Plan {
         targets: Vec<Target>,
         finish: impl Fn(Piece) -> Result<T> + Send + Sync + 'static,
     ) -> BoxStream<'static, Result<T>> {
-        self.run(stream::iter(targets).map(Ok), finish)
+        self.run(at_hand(targets), finish)
     }
 
     async fn open(self: Arc<Self>, target: Target) -> Result<Vec<(Arc<Opened>, Rows)>> {
@@ -156,7 +166,7 @@ impl Plan {
         }
 
         let deleted = async {
-            if target.rows.is_some() { Ok(RoaringBitmap::new()) } else { bitmap::read(store, segment).await }
+            if target.exact { Ok(RoaringBitmap::new()) } else { bitmap::read(store, segment).await }
         };
         let (wanted, deleted) =
             futures::try_join!(self.open_columns(&stacks, segment, &self.columns, &tested), deleted)?;

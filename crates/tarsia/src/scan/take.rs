@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 use roaring::RoaringBitmap;
 
-use super::{Plan, Scan, Target};
+use super::{Piece, Plan, Scan, Target};
 use crate::file::bitmap;
 use crate::format::Segment;
 use crate::rows::Rows;
@@ -24,8 +24,10 @@ impl Scan {
 
     async fn take_rows(&self, indices: &[u64]) -> Result<RecordBatch> {
         let (store, state) = (&self.snapshot.store, &self.snapshot.state);
-        if !self.filter.is_all() || self.limit.is_some() {
-            return Err(Error::invalid("take picks rows by index, so it has no filter or limit"));
+        if !self.filter.is_all() || self.limit.is_some() || self.seed.is_some() || self.shard.is_some() {
+            return Err(Error::invalid(
+                "take picks rows by index, so it has no filter, limit, shuffle or shard",
+            ));
         }
         let (columns, output) = self.output()?;
         self.snapshot.note_read(&columns, None);
@@ -52,7 +54,6 @@ impl Scan {
             )));
         }
 
-        let count = columns.len();
         let plan = Plan::new(store, state, columns, None)?;
         let pieces: Vec<_> = plan.run_on(try_join_all(locating).await?, Ok).try_collect().await?;
         if pieces.is_empty() {
@@ -65,12 +66,17 @@ impl Scan {
             .collect();
         let order: Vec<_> =
             indices.iter().map(|index| places[sorted.partition_point(|other| other < index)]).collect();
-        let ordered = (0..count).map(|column| {
-            let parts: Vec<_> = pieces.iter().map(|piece| piece.columns[column].as_ref()).collect();
-            Ok(arrow::compute::interleave(&parts, &order)?)
-        });
-        output.batch(&ordered.collect::<Result<Vec<_>>>()?, 0..indices.len())
+        output.batch(&interleave(&pieces, &order)?, 0..indices.len())
     }
+}
+
+/// The columns of the rows at these places: a piece, and a row in it.
+pub(super) fn interleave(pieces: &[Piece], places: &[(usize, usize)]) -> Result<Vec<ArrayRef>> {
+    let column = |column: usize| {
+        let parts: Vec<_> = pieces.iter().map(|piece| piece.columns[column].as_ref()).collect();
+        Ok(arrow::compute::interleave(&parts, places)?)
+    };
+    (0..pieces.first().map_or(0, |piece| piece.columns.len())).map(column).collect()
 }
 
 /// Turns ascending ranks among a segment's live rows into positions.

@@ -113,6 +113,7 @@ pub(crate) struct Store {
     pub storage: Arc<dyn Storage>,
     pub folder: Arc<str>,
     pub options: Options,
+    pub compiler: Option<Arc<dyn crate::Compiler>>,
 }
 
 impl Store {

@@ -42,12 +42,15 @@ fn reach(action: &Action) -> Reach {
             Reach::Housekeeping
         }
         Action::AddSegment(segment) if segment.layers.is_empty() => Reach::Appends,
-        Action::AddSegment(_) | Action::AddFields(_) | Action::AddLayers { .. } | Action::Delete { .. } => {
-            Reach::ChangesRows
-        }
+        Action::AddSegment(_)
+        | Action::AddFields(_)
+        | Action::Track(_)
+        | Action::AddLayers { .. }
+        | Action::Delete { .. } => Reach::ChangesRows,
         Action::DropField(_)
         | Action::RenameField { .. }
         | Action::WidenField { .. }
+        | Action::Generate(_)
         | Action::SetProperties(_) => Reach::Redefines,
         Action::Create { .. } | Action::Drop | Action::Restore { .. } => Reach::Replaces,
     }
@@ -144,12 +147,26 @@ pub(super) fn check(
                 from.iter().any(overwrites).then_some("rewrote the same rows")
             }
             _ if reach(action) == Reach::Housekeeping || only_keep_house => None,
+            Action::Generate(_) => Some("defined a generated column"),
             _ if reach(action) == Reach::Redefines => (!only_append).then_some("altered the table"),
             _ if redefine => Some("changed the table"),
             Action::AddFields(added)
                 if add_rows && added.iter().any(|field| field.required && field.default.is_none()) =>
             {
                 Some("added a NOT NULL column")
+            }
+            Action::Track(tracker) => {
+                let retracks = ours
+                    .actions
+                    .iter()
+                    .any(|action| matches!(action, Action::Track(same) if same.output == tracker.output));
+                let unaware = written_fields(&ours.actions)
+                    .any(|field| field < base.next_field && tracker.inputs.contains(&field));
+                let flags = |old: &crate::format::Tracker| {
+                    written_fields(&ours.actions).any(|field| field == old.done.id)
+                };
+                (retracks || unaware || before.definition.tracker(tracker.output).is_some_and(flags))
+                    .then_some("began a backfill that this write affects")
             }
             Action::AddSegment(_) => {
                 ours.counts_as_earlier |= seen.clone().next().is_some();

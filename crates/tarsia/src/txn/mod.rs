@@ -296,7 +296,7 @@ impl Transaction {
                     break Err(error);
                 }
                 Race::Lost => {
-                    Monitor::lost_commit();
+                    Monitor::resume();
                     self.staging.reclaim(staged.into_iter().collect());
                     back_off(self.store(), lost_races / 4).await;
                     lost_races += 1;

@@ -47,6 +47,12 @@ pub(super) fn onto(base: &State, latest: &State, draft: &Draft) -> (Vec<Action>,
             Action::DropField(id) | Action::RenameField { id, .. } | Action::WidenField { id, .. } => {
                 field(id)
             }
+            Action::Generate(generated) => {
+                generated.inputs.iter_mut().map(|(_, id)| id).chain([&mut generated.field]).for_each(field)
+            }
+            Action::Track(tracker) => {
+                tracker.inputs.iter_mut().chain([&mut tracker.output, &mut tracker.done.id]).for_each(field)
+            }
             Action::AddSegment(new) => whole_segment(new),
             Action::AddLayers { segment: id, layers } => {
                 segment(id);

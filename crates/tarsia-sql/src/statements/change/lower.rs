@@ -15,7 +15,7 @@ use crate::bind::{Binder, SOURCE_ROW, TARGET, exact_literal, numbered};
 use crate::error::OrError;
 use crate::provider::TARGET_ROW_ID;
 use crate::statements::rows::{RowMaker, default_of, is_default};
-use crate::statements::show::column_names;
+use crate::statements::show::writable_names;
 use crate::syntax::{
     Action, Clause, RowChange, When, all_of, alone, conjuncts, qualified, quoted, relation_name, select,
     table_factor,
@@ -222,7 +222,7 @@ impl Lowering<'_> {
                 .source_name()
                 .ok_or_else(|| Error::invalid("* needs a source with a name: give it an alias"))?;
             Ok::<_, Error>(
-                column_names(self.table)
+                writable_names(self.table)
                     .into_iter()
                     .map(|name| (name.clone(), qualified(source, &name)))
                     .collect::<Vec<_>>(),
@@ -242,7 +242,7 @@ impl Lowering<'_> {
             }
             Action::Insert(None) => from_source()?,
             Action::Insert(Some((names, values))) => {
-                let names = if names.is_empty() { column_names(self.table) } else { names.clone() };
+                let names = if names.is_empty() { writable_names(self.table) } else { names.clone() };
                 if names.len() != values.len() {
                     return Err(Error::invalid(format!(
                         "INSERT gives {} values for {} columns",
