@@ -1,13 +1,15 @@
 //! Calls on one table that take SQL expressions and Arrow data. They share the statements' lowering.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr};
 use futures::StreamExt;
 use tarsia::{
-    Commit, Data, Error, Filter, Optimize, PartitionBy, ROW_ID, Result, Snapshot, TableSpec, Version,
+    Commit, Data, Error, Filter, Optimize, PartitionBy, ROW_ID, Result, Snapshot, TableSpec, Vacuumed,
+    Version,
 };
 
 use crate::bind::Memory;
@@ -51,6 +53,7 @@ pub struct SqlTable {
     session: Session,
     name: String,
     request_id: Option<String>,
+    parameters: Parameters,
 }
 
 pub(crate) fn other_partition_spec(table: &Snapshot, given: &[PartitionBy]) -> Error {
@@ -110,13 +113,19 @@ fn as_of(version: Version) -> Result<AsOf> {
 
 impl SqlTable {
     pub(crate) fn new(session: Session, name: &str) -> Self {
-        Self { session, name: name.into(), request_id: None }
+        Self { session, name: name.into(), request_id: None, parameters: Parameters::new() }
     }
 
     /// The same table, whose writes carry a caller's id: of all writes with one id, only the first commits.
     #[must_use]
     pub fn with_request_id(self, request_id: Option<String>) -> Self {
         Self { request_id, ..self }
+    }
+
+    /// The same table, with values for the `@name` parameters in the expressions of its writes.
+    #[must_use]
+    pub fn with_parameters(self, parameters: Parameters) -> Self {
+        Self { parameters, ..self }
     }
 
     /// The engine's handle, for what needs no SQL.
@@ -147,6 +156,18 @@ impl SqlTable {
     /// One row for each kept version, as `history('t')` gives.
     pub async fn history(&self) -> Result<RecordBatch> {
         crate::statements::show::history(&self.handle()?.history().await?)
+    }
+
+    /// One row for each file of a version, as `files('t')` gives.
+    pub fn files(snapshot: &Snapshot) -> Result<RecordBatch> {
+        crate::statements::show::files(snapshot)
+    }
+
+    /// Does what VACUUM does.
+    pub async fn vacuum(&self, retain: Duration, dry_run: bool) -> Result<Vacuumed> {
+        self.session.refuse_in_transaction("VACUUM")?;
+        let table = self.handle()?;
+        if dry_run { table.vacuum_dry_run(retain).await } else { table.vacuum(retain).await }
     }
 
     /// Creates the table with its first rows, as one version.
@@ -366,7 +387,7 @@ impl SqlTable {
         if let Some(Keyed { schema, batches, .. }) = source {
             data.insert(SOURCE_DATA.into(), Memory::new(schema, batches)?);
         }
-        let job = Job { table: self.name.clone(), write, text, parameters: Parameters::new(), data };
+        let job = Job { table: self.name.clone(), write, text, parameters: self.parameters.clone(), data };
         self.session.write(job, self.request_id.as_deref()).await
     }
 }

@@ -120,6 +120,17 @@ impl Session {
         Ok(done)
     }
 
+    /// Does what COMMIT does, under a caller's id that no later write inherits. `None` if the
+    /// transaction wrote nothing.
+    pub async fn commit(&self, request_id: Option<String>) -> Result<Option<Commit>> {
+        if request_id.is_some()
+            && self.local().transaction.as_ref().is_some_and(|open| !lock(&open.jobs).is_empty())
+        {
+            self.local().settings.request_id = request_id;
+        }
+        self.end(true).await
+    }
+
     /// Ends the open transaction. `None` if it wrote nothing, or is rolled back.
     pub(crate) async fn end(&self, commit: bool) -> Result<Option<Commit>> {
         let explicit =

@@ -72,16 +72,10 @@ impl Binder<'_> {
                 dropped => dropped?,
             },
             Kind::Vacuum { table, retain_hours, dry_run } => {
-                session.refuse_in_transaction("VACUUM")?;
                 let retain = retain_hours.map_or(DEFAULT_RETENTION, |hours| {
                     Duration::try_from_secs_f64(hours * 3600.0).unwrap_or(Duration::MAX)
                 });
-                let table = session.handle(table)?;
-                Output::batch(show::vacuumed(&if *dry_run {
-                    table.vacuum_dry_run(retain).await?
-                } else {
-                    table.vacuum(retain).await?
-                })?)?
+                Output::batch(show::vacuumed(&session.table(table).vacuum(retain, *dry_run).await?)?)?
             }
             Kind::Show(what) => Output::batch(self.show(what).await?)?,
             Kind::Set { name, value } => session.set(name, value).map(|()| Output::Done)?,
