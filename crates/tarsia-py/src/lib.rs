@@ -1,1 +1,44 @@
-//! x
+//! `tarsia._native`, on which the typed wrappers in `python/tarsia` stand.
+
+mod call;
+mod connection;
+mod error;
+mod export;
+mod import;
+mod process;
+mod reader;
+mod snapshot;
+mod table;
+
+use std::ffi::OsString;
+use std::io::Write;
+
+use pyo3::prelude::*;
+
+#[global_allocator]
+static ALLOCATOR: tarsia_cli::Allocator = tarsia_cli::Allocator;
+
+/// Runs the `tarsia` command, and returns its exit code.
+#[pyfunction]
+fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| {
+        let code = tarsia_cli::run(arguments);
+        let _ = std::io::stdout().flush();
+        code
+    })
+}
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_function(wrap_pyfunction!(run_command, module)?)?;
+    module.add_function(wrap_pyfunction!(import::metadata_pairs, module)?)?;
+    module.add_class::<connection::Connection>()?;
+    module.add_class::<connection::Outcome>()?;
+    module.add_class::<export::Batches>()?;
+    module.add_class::<import::Input>()?;
+    module.add_class::<reader::Reader>()?;
+    module.add_class::<snapshot::Scan>()?;
+    module.add_class::<snapshot::Snapshot>()?;
+    module.add_class::<table::Table>()
+}

@@ -1,0 +1,118 @@
+"""Turning the forms that an argument may take into the one that the native module takes."""
+
+from __future__ import annotations
+
+import enum
+import os
+import uuid
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta, timezone
+from typing import Any, NamedTuple, TypeAlias
+
+import pyarrow as pa
+
+from .errors import InvalidInput
+
+Names: TypeAlias = str | Iterable[str]
+"""One name or several."""
+NameMap: TypeAlias = str | Iterable[str] | Mapping[str, str]
+"""Names that both sides share, or a mapping from the table's to the data's."""
+Params: TypeAlias = Mapping[str, Any]
+"""Values for `@name` parameters."""
+Version: TypeAlias = int | str | datetime
+"""A number, a tag or a time."""
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+
+
+class Time(NamedTuple):
+    micros: int
+
+
+def as_version(version: Version) -> int | str | Time:
+    if isinstance(version, datetime):
+        return Time((version.astimezone() - _EPOCH) // timedelta(microseconds=1))
+    if isinstance(version, str):
+        return version
+    if isinstance(version, bool) or not hasattr(version, "__index__") or version < 0:
+        raise InvalidInput(
+            f"a version is a number, a tag or a datetime, not {version!r}"
+        )
+    return int(version)
+
+
+def as_names(names: Names | None) -> list[str]:
+    if names is None:
+        return []
+    return [names] if isinstance(names, str) else list(names)
+
+
+def as_pairs(names: NameMap) -> list[tuple[str, str]]:
+    if isinstance(names, Mapping):
+        return list(names.items())
+    return [(name, name) for name in as_names(names)]
+
+
+def as_texts(options: Mapping[str, object] | None) -> dict[str, str]:
+    return {
+        key: str(value).lower() if isinstance(value, bool) else str(value)
+        for key, value in (options or {}).items()
+    }
+
+
+def as_indices(indices: Iterable[int]) -> list[int]:
+    # Arrays convert themselves far faster than they iterate.
+    convert = getattr(indices, "to_pylist", None) or getattr(indices, "tolist", None)
+    listed: list[int] = convert() if convert else list(indices)
+    if listed and isinstance(listed[0], bool):
+        raise InvalidInput("take needs row indices, not a mask")
+    if listed and min(listed) < 0:
+        raise InvalidInput(f"there is no row {min(listed)}: indices start at 0")
+    return listed
+
+
+def as_expressions(
+    values: Mapping[str, object], params: Params | None
+) -> tuple[list[tuple[str, str]], Params]:
+    """Text is SQL. Any other value becomes a parameter."""
+    expressions, bound = [], dict(params or {})
+    for column, value in values.items():
+        if not isinstance(value, str):
+            name = f"_value{len(expressions)}"
+            bound[name], value = value, f"@{name}"
+        expressions.append((column, value))
+    if not expressions:
+        raise InvalidInput("at least one column is needed")
+    return expressions, bound
+
+
+def as_row(params: Params | None) -> pa.RecordBatch | None:
+    """Parameters cross as a batch of one row."""
+    if not params:
+        return None
+    columns = []
+    for name, value in params.items():
+        try:
+            columns.append(_one_value(value))
+        except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
+            raise InvalidInput(f"parameter {name!r} has no SQL type: {error}") from None
+    return pa.RecordBatch.from_arrays(columns, names=list(params))
+
+
+def _one_value(value: Any) -> pa.Array:
+    if isinstance(value, enum.Enum):
+        value = value.value
+    if isinstance(value, pa.Scalar):
+        return pa.repeat(value, 1)
+    if isinstance(value, uuid.UUID | os.PathLike):
+        value = str(value)
+    elif isinstance(value, set | frozenset | range):
+        value = list(value)
+    elif isinstance(value, int) and not -(2**63) <= value < 2**63:
+        fits = 0 < value < 2**64
+        return pa.array([value], pa.uint64() if fits else pa.decimal128(38, 0))
+    elif type(value).__name__ in ("NAType", "NaTType"):
+        value = None
+    elif getattr(value, "nanosecond", 0):
+        return pa.array([value], pa.timestamp("ns", value.tzinfo and "UTC"))
+    return pa.array([value])

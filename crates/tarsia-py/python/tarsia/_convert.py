@@ -1,0 +1,172 @@
+"""Arrow from what users hold, and pandas and Polars from Arrow.
+
+pandas and Polars are optional. An object can be theirs only once they are imported.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import pyarrow as pa
+
+from . import _native
+from .errors import InvalidInput
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+
+Data: TypeAlias = Any
+"""Arrow, pandas or Polars data, a dict of columns, or an iterable of any of these."""
+
+
+def as_input(data: Data) -> _native.Input:
+    """Rows for a write. Those in memory can be written again after a conflict."""
+    whole = _in_memory(data)
+    if whole is not None:
+        return _native.Input(whole)
+    if isinstance(data, list | tuple):
+        parts = [_part(part) for part in data]
+        if parts and all(part.schema == parts[0].schema for part in parts):
+            return _native.Input(pa.concat_tables(map(pa.table, parts)))
+        data = parts
+    return _native.Input(*_stream(data))
+
+
+def as_table(data: Data) -> pa.Table | pa.RecordBatch:
+    """All the rows, in memory."""
+    whole = _in_memory(data)
+    if whole is not None:
+        return whole
+    first, rest = _stream(data)
+    if first is None:
+        raise InvalidInput("the data has no batch, and so no columns")
+    parts = [pa.table(part) for part in (first, *rest)]
+    try:
+        return pa.concat_tables(parts)
+    except pa.ArrowException as error:
+        raise InvalidInput(f"the batches differ: {error}") from None
+
+
+def _in_memory(data: Data) -> pa.Table | pa.RecordBatch | None:
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return data
+    if isinstance(data, pa.Schema):
+        return pa.Table.from_batches([], data)
+    if _is(data, "pandas", "DataFrame"):
+        return _from_pandas(data)
+    if _is(data, "polars", "LazyFrame"):
+        data = data.collect()
+    if _is(data, "polars", "DataFrame"):
+        # Its own stream has string views, which many readers of the table would lack kernels for.
+        return _wide_keys(data.to_arrow())
+    if isinstance(data, Mapping):
+        return _from_columns(data)
+    return None
+
+
+def _stream(data: Data) -> tuple[Any, Iterator[Any]]:
+    """What shows the schema, and the rest."""
+    if hasattr(data, "to_reader"):
+        data = data.to_reader()
+    elif hasattr(data, "scanner"):
+        data = data.scanner().to_reader()
+    elif hasattr(data, "to_batches"):
+        data = data.to_batches()
+    elif hasattr(data, "__arrow_c_stream__") and not isinstance(
+        data, pa.RecordBatchReader
+    ):
+        try:
+            data = pa.RecordBatchReader.from_stream(data)
+        except pa.ArrowInvalid:
+            raise _not_rows(data) from None
+    if isinstance(data, pa.RecordBatchReader):
+        return pa.Table.from_batches([], data.schema), map(_part, data)
+    if isinstance(data, str | bytes) or not isinstance(data, Iterable):
+        raise _not_rows(data)
+    parts = map(_part, data)
+    return next(parts, None), parts
+
+
+def _part(data: Data) -> pa.Table | pa.RecordBatch:
+    whole = _in_memory(data)
+    if whole is not None:
+        return whole
+    if hasattr(data, "__arrow_c_stream__"):
+        return pa.table(data)
+    if hasattr(data, "__arrow_c_array__"):
+        return pa.record_batch(data)
+    raise _not_rows(data)
+
+
+def _not_rows(data: object) -> InvalidInput:
+    return InvalidInput(
+        "the data must be Arrow, pandas or Polars rows, a dict of columns, or an "
+        f"iterable of those, not {type(data).__name__}"
+    )
+
+
+def _is(value: object, module: str, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _from_columns(columns: Mapping[str, Any]) -> pa.Table:
+    arrays = {}
+    for name, values in columns.items():
+        if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+            raise InvalidInput(
+                f"column {name!r} needs a sequence of values, not one value"
+            )
+        try:
+            is_arrow = isinstance(values, pa.Array | pa.ChunkedArray)
+            arrays[name] = values if is_arrow else pa.array(values)
+        except (pa.ArrowException, OverflowError) as error:
+            raise InvalidInput(f"column {name!r}: {error}") from None
+    try:
+        return pa.table(arrays)
+    except pa.ArrowException as error:
+        raise InvalidInput(str(error)) from None
+
+
+def _from_pandas(frame: pd.DataFrame) -> pa.Table:
+    def is_a_column_too(name: object) -> bool:
+        return name in frame.columns and frame.index.get_level_values(
+            name
+        ).array.equals(frame[name].array)
+
+    levels = [
+        name
+        for name in frame.index.names
+        if name is not None and not is_a_column_too(name)
+    ]
+    try:
+        flat = frame.reset_index(level=levels) if levels else frame
+        return _wide_keys(pa.Table.from_pandas(flat, preserve_index=False))
+    except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
+        raise InvalidInput(": ".join(map(str, reversed(error.args)))) from None
+
+
+def _wide_keys(table: pa.Table) -> pa.Table:
+    """Keys that just fit one batch's categories would not fit those of the next as well."""
+    for index, kind in enumerate(table.schema.types):
+        if isinstance(kind, pa.DictionaryType) and kind.index_type != pa.int32():
+            wide = pa.dictionary(pa.int32(), kind.value_type)
+            field = pa.field(table.field(index).name, wide, table.field(index).nullable)
+            table = table.set_column(index, field, table.column(index).cast(wide))
+    return table
+
+
+def to_arrow(batches: _native.Batches) -> pa.Table:
+    return pa.RecordBatchReader.from_stream(batches).read_all()
+
+
+def to_pandas(table: pa.Table, **options: Any) -> pd.DataFrame:
+    return _wide_keys(table).to_pandas(**options)
+
+
+def to_polars(table: pa.Table) -> pl.DataFrame:
+    import polars as pl
+
+    return pl.DataFrame(table)

@@ -1,0 +1,72 @@
+"""Reading one version of a table."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import pyarrow as pa
+
+from . import _native
+from ._arguments import Names, Params, as_names, as_row
+from ._pinned import Pinned
+from .errors import InvalidInput
+from .results import Rows
+
+
+class Scan(Rows):
+    """A read of the version at which it was made, in the table's order. See `Table.scan`.
+
+    It can be pickled, and used in a forked process.
+    """
+
+    def __init__(
+        self,
+        source: Pinned,
+        columns: Names | None = None,
+        filter: str | None = None,
+        params: Params | None = None,
+        batch_size: int | None = None,
+        limit: int | None = None,
+    ) -> None:
+        if batch_size is not None and batch_size < 1:
+            raise InvalidInput(f"the batch size must be at least 1, not {batch_size}")
+        if limit is not None and limit < 0:
+            raise InvalidInput(f"the limit must be at least 0, not {limit}")
+        self._source = source
+        self._columns = None if columns is None else as_names(columns)
+        self._filter = filter
+        self._params: pa.RecordBatch | None = as_row(params)
+        self._batch_size = batch_size
+        self._limit = limit
+        self._planned: tuple[int, _native.Scan] | None = None
+        self._plan()
+
+    @property
+    def version(self) -> int:
+        """The version that it reads."""
+        return self._source.version
+
+    def count_rows(self) -> int:
+        """Counts the rows, reading only the filter's columns."""
+        return self._plan().count()
+
+    def _plan(self) -> _native.Scan:
+        if self._planned is None or self._planned[0] != os.getpid():
+            scan = self._source.snapshot.scan(
+                self._columns, self._filter, self._params, self._batch_size, self._limit
+            )
+            self._planned = (os.getpid(), scan)
+        return self._planned[1]
+
+    def _open(self) -> _native.Reader:
+        return self._plan().open()
+
+    def _read_schema(self) -> _native.Batches:
+        return self._plan().schema()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_planned": None}
+
+    def __repr__(self) -> str:
+        return f"<tarsia.Scan of {self._source.name!r} at version {self.version}>"
