@@ -15,24 +15,54 @@ pub(crate) struct Arguments {
 const EXAMPLES: &str = "Examples:
   tarsia import db flights flights.csv --null NA
   tarsia sql db \"ALTER TABLE flights ADD COLUMN gain INT; UPDATE flights SET gain = dep_delay - arr_delay\"
+  tarsia info db flights
+  tarsia export db flights flights.parquet
+  tarsia sql db";
+
+const SQL_EXAMPLES: &str = "Examples:
+  tarsia sql db
   tarsia sql db \"SELECT * FROM flights WHERE carrier = @c LIMIT 5\" --param c=UA --format csv
-  tarsia info db flights";
+  tarsia sql db -f nightly.sql --param day=2024-03-01 --dry-run
+  tarsia sql :memory: \"SELECT count(*) FROM 'logs/*.parquet'\"";
+
+const IMPORT_EXAMPLES: &str = "Examples:
+  tarsia import db flights flights.csv --null NA
+  tarsia import db events 'logs/*.jsonl.gz' --partition-by 'day(ts)'
+  tarsia import db orders march.csv --mode append --encoding windows-1252 --date-order dmy
+  unzip -p data.zip | tarsia import db data -";
+
+const EXPORT_EXAMPLES: &str = "Examples:
+  tarsia export db flights flights.parquet
+  tarsia export db flights before.csv.gz --version 3
+  tarsia export db flights late.xlsx --columns carrier,dep_delay --where 'dep_delay > 60'";
+
+const COMPLETION_EXAMPLES: &str = "Examples:
+  source <(tarsia completions bash)
+  tarsia completions fish > ~/.config/fish/completions/tarsia.fish";
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Runs SQL: the given statements, a file, or else standard input
+    /// Runs SQL: the given statements, a file, standard input, or else a shell
+    #[command(after_help = SQL_EXAMPLES)]
     Sql(Sql),
-    /// Loads Parquet or CSV files into a table
-    Import(Import),
+    /// Loads CSV, TSV, JSON, Parquet or Arrow files into a table
+    #[command(after_help = IMPORT_EXAMPLES)]
+    Import(Box<Import>),
+    /// Writes a table's current or earlier rows to a Parquet, CSV, TSV, JSON Lines or xlsx file
+    #[command(after_help = EXPORT_EXAMPLES)]
+    Export(Export),
     /// Lists the tables, or shows one table's columns, layers and bytes
     Info(Tables),
     /// Checks every checksum and invariant of the kept versions
     Verify(Tables),
+    /// Prints the script that makes a shell complete this command
+    #[command(after_help = COMPLETION_EXAMPLES)]
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
 pub(crate) struct Sql {
-    /// A path, or an s3://, gs:// or az:// URL
+    /// A path, an s3://, gs:// or az:// URL, or :memory:
     pub db: String,
     /// Statements, separated by semicolons
     #[arg(allow_hyphen_values = true)]
@@ -57,6 +87,10 @@ pub(crate) enum Format {
     Table,
     Csv,
     Json,
+    Jsonl,
+    /// CSV in which a row of NULLs is not blank, so that an import keeps it.
+    #[value(skip)]
+    ExportedCsv,
 }
 
 #[derive(Args)]
@@ -65,7 +99,7 @@ pub(crate) struct Import {
     pub db: String,
     /// The table to load
     pub table: String,
-    /// Files of one format, with the same columns
+    /// Files or patterns of one format, compressed or not. - is standard input
     #[arg(required = true)]
     pub files: Vec<PathBuf>,
     /// What to do about the table
@@ -74,13 +108,64 @@ pub(crate) struct Import {
     /// A column, or a period such as day(ts). Repeat it for several
     #[arg(long, value_name = "COL")]
     pub partition_by: Vec<String>,
-    /// CSV text that means NULL, beside an empty cell
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    pub null: Option<String>,
-    /// What separates CSV cells, if the header does not make it plain
-    #[arg(long, value_name = "CHAR")]
+    /// csv, tsv, json, parquet or arrow, if the files do not make it plain
+    #[arg(long)]
+    pub format: Option<String>,
+    /// The encoding of text without a byte-order mark, such as windows-1252 [default: utf-8]
+    #[arg(long, value_name = "NAME")]
+    pub encoding: Option<String>,
+    /// The type of a column of CSV or JSON, such as zip=STRING. Repeat it for several
+    #[arg(long, value_name = "COL=TYPE")]
+    pub types: Vec<String>,
+    /// Text that means NULL in every column. Repeat it for several
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = CSV)]
+    pub null: Vec<String>,
+    /// What separates cells, if it is not a comma, semicolon, tab or bar
+    #[arg(long, value_name = "CHAR", help_heading = CSV)]
     pub delimiter: Option<String>,
-    /// csv or parquet, if the files' names do not say
+    /// What encloses cells, or none [default: "]
+    #[arg(long, value_name = "CHAR", help_heading = CSV)]
+    pub quote: Option<String>,
+    /// The decimal mark, where 1.234 could be either
+    #[arg(long, value_name = "MARK", value_parser = [".", ","], help_heading = CSV)]
+    pub decimal: Option<String>,
+    /// Whether the day or the month is first in 01/02/2024
+    #[arg(long, value_name = "ORDER", value_parser = ["dmy", "mdy"], help_heading = CSV)]
+    pub date_order: Option<String>,
+    /// The number of lines above the header
+    #[arg(long, value_name = "N", help_heading = CSV)]
+    pub skip: Option<String>,
+    /// The first line is a row
+    #[arg(long, help_heading = CSV)]
+    pub no_header: bool,
+    /// Column names to use in place of the header's
+    #[arg(long, value_name = "A,B,C", help_heading = CSV)]
+    pub names: Option<String>,
+    /// Fills short rows with NULL, and drops cells that have no column
+    #[arg(long, help_heading = CSV)]
+    pub ragged: bool,
+}
+
+const CSV: &str = "CSV options";
+
+#[derive(Args)]
+pub(crate) struct Export {
+    /// A path, or an s3://, gs:// or az:// URL
+    pub db: String,
+    /// The table to read
+    pub table: String,
+    /// The file to write, or - for CSV on standard output
+    pub out: PathBuf,
+    /// A version's number or tag [default: the latest]
+    #[arg(long, value_name = "N")]
+    pub version: Option<String>,
+    /// The columns to write [default: all]
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',')]
+    pub columns: Vec<String>,
+    /// An SQL condition that the rows must pass
+    #[arg(long = "where", value_name = "CONDITION", allow_hyphen_values = true)]
+    pub filter: Option<String>,
+    /// parquet, csv, tsv, jsonl or xlsx; text can add .gz or .zst [default: the end of the name]
     #[arg(long)]
     pub format: Option<String>,
 }

@@ -1,15 +1,20 @@
 //! What every subcommand needs: a runtime, Ctrl-C, and ways to end.
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, HumanCount};
 use tarsia::{Commit, Database, Error};
 use tokio::runtime::Runtime;
 
 use crate::render::escaped;
+use crate::watch::watch_with_bar;
+
+/// How long a cancelled call may take to delete what it wrote.
+const SETTLING_TIME: Duration = Duration::from_secs(2);
 
 /// Why a command ends early.
 pub(crate) enum Stop {
@@ -74,6 +79,13 @@ pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
 }
 
+pub(crate) fn duration(took: Duration) -> String {
+    match took.as_secs_f64() {
+        seconds @ ..1.0 => format!("{:.1} ms", seconds * 1000.0),
+        seconds => format!("{seconds:.2} s"),
+    }
+}
+
 /// One line on what a write did.
 pub(crate) fn note_commit(commit: &Commit, pending: bool, took: Duration) {
     let mut parts = Vec::new();
@@ -86,7 +98,7 @@ pub(crate) fn note_commit(commit: &Commit, pending: bool, took: Duration) {
             .then(|| format!("{} unmatched", counted(commit.rows_unmatched, "source row"))),
     );
     parts.extend((commit.bytes_written > 0).then(|| format!("{} written", bytes(commit.bytes_written))));
-    parts.push(format!("{:.1} ms", took.as_secs_f64() * 1000.0));
+    parts.push(duration(took));
     let version = match commit.bytes_written {
         _ if pending => "not yet committed".into(),
         0 => format!("no change to version {}", commit.version),
@@ -97,10 +109,19 @@ pub(crate) fn note_commit(commit: &Commit, pending: bool, took: Duration) {
 
 /// Opens a database that is only to be read.
 pub(crate) fn existing_database(location: &str) -> Outcome<Database> {
-    if !location.contains("://") && !std::path::Path::new(location).is_dir() {
+    if is_absent(location) {
         return Err(Error::not_found(format!("there is no database at {location}")).into());
     }
     Ok(Database::open(location)?)
+}
+
+/// The folder of a local database.
+pub(crate) fn local_path(location: &str) -> Option<&Path> {
+    (!location.contains("://")).then(|| Path::new(location))
+}
+
+pub(crate) fn is_absent(location: &str) -> bool {
+    local_path(location).is_some_and(|path| !path.is_dir())
 }
 
 pub(crate) struct Console {
@@ -126,10 +147,43 @@ impl Console {
     }
 
     pub fn call<T>(&self, call: impl Future<Output = tarsia::Result<T>>) -> Outcome<T> {
-        self.busy.store(true, Ordering::SeqCst);
+        self.call_with_bar(call, || None)
+    }
+
+    pub fn call_with_bar<T>(
+        &self,
+        call: impl Future<Output = tarsia::Result<T>>,
+        fraction: impl Fn() -> Option<f64>,
+    ) -> Outcome<T> {
         let interrupted = || self.interrupted.swap(false, Ordering::SeqCst);
-        let outcome = if interrupted() { None } else { crate::watch(&self.runtime, call, interrupted) };
-        self.busy.store(false, Ordering::SeqCst);
+        let outcome = self.cancellable(|| {
+            if interrupted() { None } else { watch_with_bar(&self.runtime, call, interrupted, fraction) }
+        });
+        if outcome.is_none() {
+            self.settle();
+        }
         Ok(outcome.ok_or(Stop::Interrupted)??)
+    }
+
+    /// Makes Ctrl-C cancel the next call of `work`, even if it comes between two.
+    pub fn cancellable<T>(&self, work: impl FnOnce() -> T) -> T {
+        let was_busy = self.busy.swap(true, Ordering::SeqCst);
+        let outcome = work();
+        self.busy.store(was_busy, Ordering::SeqCst);
+        outcome
+    }
+
+    /// Forgets a Ctrl-C that came too late to cancel anything.
+    pub fn forget_interrupt(&self) {
+        self.interrupted.store(false, Ordering::SeqCst);
+    }
+
+    /// Waits for the tasks that an abandoned write leaves to delete its files.
+    pub fn settle(&self) {
+        let start = Instant::now();
+        // One task listens for Ctrl-C. A remote store's connections are tasks too, hence the limit.
+        while self.runtime.metrics().num_alive_tasks() > 1 && start.elapsed() < SETTLING_TIME {
+            std::thread::sleep(Duration::from_millis(2));
+        }
     }
 }

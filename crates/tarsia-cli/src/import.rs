@@ -1,49 +1,89 @@
 //! `tarsia import`.
 
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use tarsia::{Commit, Data, Database, ErrorKind, Result};
-use tarsia_sql::{FileOptions, FileReader, Layout, Session};
+use tarsia::{Database, Result};
+use tarsia_sql::{FileOptions, ImportMode, Layout, Session};
 
 use crate::arguments::{Import, Mode};
-use crate::console::{Console, Outcome, note_commit};
+use crate::console::{Console, Outcome, existing_database, local_path, note, note_commit};
+use crate::diagnose;
+use crate::render::escaped;
 
 pub(crate) fn run(console: &Console, arguments: &Import) -> Outcome {
-    let start = Instant::now();
-    note_commit(&console.call(import(arguments))?, false, start.elapsed());
+    let (start, options) = (Instant::now(), options(arguments)?);
+    let mode = match arguments.mode {
+        Mode::Create => ImportMode::Create,
+        Mode::Append => ImportMode::Append,
+        Mode::Overwrite => ImportMode::Overwrite,
+    };
+    if mode == ImportMode::Append {
+        console.call(diagnose::table(&existing_database(&arguments.db)?, &arguments.table))?;
+    }
+    let table = Session::new(Database::open(&arguments.db)?).table(&arguments.table);
+    let folder = table.handle()?.folder().to_owned();
+    let before = local_path(&arguments.db).map(|database| Folders::of(database.join(folder)));
+    let layout = Layout { partition_by: arguments.partition_by.clone(), ..Layout::default() };
+    let progress = options.progress();
+    let import = table.import(&arguments.files, options, mode, &layout);
+    let imported = console.call_with_bar(import, || progress.fraction()).inspect_err(|_| {
+        if let Some(before) = &before {
+            console.settle();
+            before.restore();
+        }
+    })?;
+    imported.notes.iter().for_each(|line| note(&escaped(line)));
+    note_commit(&imported.commit, false, start.elapsed());
     Ok(())
 }
 
-async fn import(arguments: &Import) -> Result<Commit> {
+fn options(arguments: &Import) -> Result<FileOptions> {
+    let (no_header, ragged) =
+        (arguments.no_header.then(|| "false".into()), arguments.ragged.then(|| "true".into()));
+    let given: [(&str, &[String]); 12] = [
+        ("delimiter", arguments.delimiter.as_slice()),
+        ("format", arguments.format.as_slice()),
+        ("encoding", arguments.encoding.as_slice()),
+        ("types", &arguments.types),
+        ("null_text", &arguments.null),
+        ("quote", arguments.quote.as_slice()),
+        ("decimal", arguments.decimal.as_slice()),
+        ("date_order", arguments.date_order.as_slice()),
+        ("skip", arguments.skip.as_slice()),
+        ("names", arguments.names.as_slice()),
+        ("header", no_header.as_slice()),
+        ("ragged", ragged.as_slice()),
+    ];
     let mut options = FileOptions::default();
-    for (name, value) in
-        [("null_text", &arguments.null), ("delimiter", &arguments.delimiter), ("format", &arguments.format)]
-    {
-        value.iter().try_for_each(|value| options.set(name, value))?;
+    for (name, values) in given {
+        values.iter().try_for_each(|value| options.set(name, value))?;
     }
-    let table = Session::new(Database::open(&arguments.db)?).table(&arguments.table);
-    let existing = match (table.snapshot(None).await, arguments.mode) {
-        (Ok(existing), Mode::Create) => {
-            return Err(tarsia::Error::invalid(format!(
-                "table {:?} already exists: use --mode append or --mode overwrite",
-                existing.name()
-            )));
+    Ok(options)
+}
+
+/// The folders in and above a table's that existed before an import. A write that fails deletes
+/// its files, but not the folders that it made for them.
+struct Folders {
+    table: PathBuf,
+    existing: Vec<PathBuf>,
+}
+
+/// Innermost first.
+fn folders_around(table: &Path) -> impl Iterator<Item = PathBuf> {
+    let inside = table.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    inside.chain(table.ancestors().map(Path::to_owned)).filter(|path| path.is_dir())
+}
+
+impl Folders {
+    fn of(table: PathBuf) -> Self {
+        Self { existing: folders_around(&table).collect(), table }
+    }
+
+    fn restore(&self) {
+        for folder in folders_around(&self.table).filter(|folder| !self.existing.contains(folder)) {
+            // It fails if another writer has put something there.
+            let _ = std::fs::remove_dir(folder);
         }
-        (Err(error), Mode::Create | Mode::Overwrite) if error.kind() == ErrorKind::NotFound => None,
-        (existing, _) => Some(existing?),
-    };
-    let reader = FileReader::open(&arguments.files, options).await?;
-    let Some(existing) = existing else {
-        let layout = Layout { partition_by: arguments.partition_by.clone(), ..Layout::default() };
-        return table.create(&reader.schema(), Data::stream(reader.stream()), &layout, false).await;
-    };
-    if !arguments.partition_by.is_empty() {
-        table.check_partition_spec(&arguments.partition_by).await?;
-    }
-    let data = Data::stream(reader.for_table(&existing.schema()).stream());
-    if arguments.mode == Mode::Append {
-        table.append(data).await
-    } else {
-        table.overwrite(data, None, None).await
     }
 }

@@ -2,18 +2,25 @@
 
 mod arguments;
 mod console;
+mod diagnose;
+mod export;
+mod grid;
 mod import;
 mod info;
+mod picture;
 mod render;
 mod script;
+mod shell;
 mod watch;
 
 use std::ffi::OsString;
+use std::io::Write;
 
+use self::console::{Console, Outcome, Stop};
 use arguments::{Arguments, Command};
-use clap::Parser;
-use console::{Console, Stop};
+use clap::{CommandFactory, Parser};
 pub use mimalloc::MiMalloc as Allocator;
+pub use picture::describe;
 pub use watch::{runtime, watch};
 
 /// Runs the command with these arguments, the program's name first, and returns its exit code.
@@ -28,8 +35,16 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let outcome = Console::new().and_then(|console| match command {
         Command::Sql(arguments) => script::run(&console, &arguments),
         Command::Import(arguments) => import::run(&console, &arguments),
+        Command::Export(arguments) => export::run(&console, &arguments),
         Command::Info(arguments) => info::info(&console, &arguments),
         Command::Verify(arguments) => info::verify(&console, &arguments),
+        Command::Completions { shell } => completions(shell),
     });
     outcome.map_or_else(Stop::report, |()| 0)
+}
+
+fn completions(shell: clap_complete::Shell) -> Outcome {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "tarsia", &mut script);
+    Ok(std::io::stdout().write_all(&script)?)
 }

@@ -1,126 +1,119 @@
 //! Printing rows as a table, CSV or JSON.
 
+use std::collections::VecDeque;
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, StringArray};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use arrow::json::writer::{LineDelimited, WriterBuilder};
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
+use indicatif::HumanCount;
+use tarsia_sql::{csv_header, csv_lines, json_lines, type_name};
 
 use crate::arguments::Format;
 use crate::console::Outcome;
+use crate::grid::{Grid, terminal_width};
 
 /// Text with its control characters made visible, so that data cannot drive a terminal.
 pub(crate) fn escaped(text: &str) -> String {
-    let is_unsafe = |letter: char| {
-        letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    text.chars()
-        .flat_map(|letter| if is_unsafe(letter) { letter.escape_default().collect() } else { vec![letter] })
-        .collect()
+    let mut shown = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            shown.extend(letter.escape_default());
+        } else {
+            shown.push(letter);
+        }
+    }
+    shown
 }
 
-/// Prints the batches that `next` gives, until it gives `None`.
+/// Prints the batches that `next` gives, until it gives `None`, and says how many rows they had.
+/// A table shows only its first and last rows if it has more than `most_rows`.
 pub(crate) fn print(
     format: Format,
-    schema: &SchemaRef,
+    most_rows: Option<usize>,
+    schema: &Schema,
     mut next: impl FnMut() -> Outcome<Option<RecordBatch>>,
-) -> Outcome {
+) -> Outcome<usize> {
     let (mut out, on_terminal) = (BufWriter::new(io::stdout().lock()), io::stdout().is_terminal());
     // The first batch comes before any output, so that a query that fails at once prints nothing.
-    let batches =
-        std::iter::successors(next().transpose(), |last| last.as_ref().ok().and_then(|_| next().transpose()));
-    let mut batches = batches.peekable();
-    if let Some(Err(stop)) = batches.next_if(Result::is_err) {
-        return Err(stop);
-    }
+    let (first, mut rows) = (next()?, 0);
+    let rest = std::iter::from_fn(|| next().transpose()).take(if first.is_some() { usize::MAX } else { 0 });
+    let batches = first.map(Ok).into_iter().chain(rest);
+    let batches = batches.inspect(|batch| rows += batch.as_ref().map_or(0, RecordBatch::num_rows));
+    // A program gets the values as they are.
+    let mut write = |text: &str| match on_terminal {
+        true => out.write_all(text.split('\n').map(escaped).collect::<Vec<_>>().join("\n").as_bytes()),
+        false => out.write_all(text.as_bytes()),
+    };
     match format {
-        Format::Table => print_table(&mut out, schema, batches)?,
-        Format::Csv => print_csv(&mut out, schema, batches, on_terminal)?,
-        Format::Json => print_json(&mut out, batches)?,
-    }
-    Ok(out.flush()?)
-}
-
-/// Prints one batch as a table.
-pub(crate) fn print_batch(batch: RecordBatch) -> Outcome {
-    let (schema, mut batch) = (batch.schema(), Some(batch));
-    print(Format::Table, &schema, || Ok(batch.take()))
-}
-
-fn print_table(
-    out: &mut impl Write,
-    schema: &Schema,
-    batches: impl Iterator<Item = Outcome<RecordBatch>>,
-) -> Outcome {
-    let fields = schema.fields.iter().map(|field| Field::new(escaped(field.name()), DataType::Utf8, false));
-    let (schema, options) =
-        (Arc::new(Schema::new(fields.collect::<Vec<_>>())), FormatOptions::new().with_null("NULL"));
-    let as_text = |column: &ArrayRef| {
-        let formatter = ArrayFormatter::try_new(column, &options)?;
-        Ok(Arc::new(StringArray::from_iter_values(
-            (0..column.len()).map(|row| escaped(&formatter.value(row).to_string())),
-        )) as ArrayRef)
-    };
-    let texts = batches.map(|batch| {
-        Ok(RecordBatch::try_new(
-            schema.clone(),
-            batch?.columns().iter().map(as_text).collect::<Outcome<_>>()?,
-        )?)
-    });
-    let texts = texts.collect::<Outcome<Vec<_>>>()?;
-    Ok(writeln!(out, "{}", arrow::util::pretty::pretty_format_batches_with_schema(schema, &texts)?)?)
-}
-
-/// NULL is an empty field, and the empty string is a quoted one.
-fn print_csv(
-    out: &mut impl Write,
-    schema: &Schema,
-    batches: impl Iterator<Item = Outcome<RecordBatch>>,
-    on_terminal: bool,
-) -> Outcome {
-    let mut cell = |index: usize, text: Option<&str>| {
-        out.write_all(if index > 0 { b"," } else { b"" })?;
-        let shown = text.filter(|_| on_terminal).map(escaped);
-        match shown.as_deref().or(text) {
-            Some(text) if text.is_empty() || text.contains([',', '"', '\n', '\r']) => {
-                write!(out, "\"{}\"", text.replace('"', "\"\""))?
+        Format::Table => write(&table(schema, most_rows.unwrap_or(usize::MAX), batches)?)?,
+        Format::Csv | Format::ExportedCsv => {
+            write(&csv_header(schema, b','))?;
+            for batch in batches {
+                write(&csv_lines(&batch?, b',', format == Format::ExportedCsv)?)?;
             }
-            text => out.write_all(text.unwrap_or_default().as_bytes())?,
         }
-        out.write_all(if index + 1 == schema.fields.len() { b"\n" } else { b"" })
-    };
-    schema.fields.iter().enumerate().try_for_each(|(index, field)| cell(index, Some(field.name())))?;
-    let (options, mut text) = (FormatOptions::new(), String::new());
+        Format::Jsonl => {
+            for batch in batches {
+                write(&json_lines(&batch?)?)?;
+            }
+        }
+        Format::Json => {
+            let mut separator = "[\n";
+            for batch in batches {
+                for line in json_lines(&batch?)?.lines() {
+                    write(std::mem::replace(&mut separator, ",\n"))?;
+                    write(line)?;
+                }
+            }
+            write(if separator == "[\n" { "[]\n" } else { "\n]\n" })?;
+        }
+    }
+    out.flush()?;
+    Ok(rows)
+}
+
+fn texts(batch: &RecordBatch) -> Outcome<Vec<Vec<String>>> {
+    let options = FormatOptions::new().with_null("NULL");
+    let columns = batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options));
+    let columns = columns.collect::<Result<Vec<_>, _>>()?;
+    let row = |row| columns.iter().map(|column| column.value(row).to_string()).collect();
+    Ok((0..batch.num_rows()).map(row).collect())
+}
+
+fn table(
+    schema: &Schema,
+    most_rows: usize,
+    batches: impl Iterator<Item = Outcome<RecordBatch>>,
+) -> Outcome<String> {
+    let mut grid =
+        Grid::new(schema.fields.iter().map(|field| (field.name().as_str(), field.data_type().is_numeric())));
+    grid.push_header(schema.fields.iter().map(|field| type_name(field.data_type()).to_lowercase()));
+    let (head_rows, tail_rows) = (most_rows.div_ceil(2), most_rows / 2);
+    let (mut rows, mut tail, mut held) = (0, VecDeque::<RecordBatch>::new(), 0);
     for batch in batches {
         let batch = batch?;
-        let columns = batch
-            .columns()
-            .iter()
-            .map(|column| Ok((ArrayFormatter::try_new(column, &options)?, column.logical_nulls())));
-        let columns = columns.collect::<Outcome<Vec<_>>>()?;
-        for row in 0..batch.num_rows() {
-            for (index, (formatter, nulls)) in columns.iter().enumerate() {
-                text.clear();
-                formatter.value(row).write(&mut text)?;
-                cell(index, nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then_some(&text))?;
-            }
+        let head = head_rows.saturating_sub(rows).min(batch.num_rows());
+        if head > 0 {
+            texts(&batch.slice(0, head))?.into_iter().for_each(|row| grid.push(row));
+        }
+        (rows, held) = (rows + batch.num_rows(), held + batch.num_rows() - head);
+        tail.push_back(batch.slice(head, batch.num_rows() - head));
+        while let Some(oldest) =
+            tail.pop_front_if(|oldest| held - oldest.num_rows() >= tail_rows || oldest.num_rows() == 0)
+        {
+            held -= oldest.num_rows();
         }
     }
-    Ok(())
-}
-
-/// An array of objects, one to a line.
-fn print_json(out: &mut impl Write, batches: impl Iterator<Item = Outcome<RecordBatch>>) -> Outcome {
-    let mut separator = "[\n";
-    for batch in batches {
-        let mut lines = WriterBuilder::new().with_explicit_nulls(true).build::<_, LineDelimited>(Vec::new());
-        lines.write(&batch?)?;
-        for line in lines.into_inner().split(|&byte| byte == b'\n').filter(|line| !line.is_empty()) {
-            out.write_all(std::mem::replace(&mut separator, ",\n").as_bytes())?;
-            out.write_all(line)?;
-        }
+    if rows > most_rows {
+        grid.push_gap();
     }
-    Ok(out.write_all(if separator == "[\n" { b"[]\n" } else { b"\n]\n" })?)
+    let mut extra = held.saturating_sub(tail_rows);
+    for batch in tail {
+        let skipped = std::mem::take(&mut extra);
+        texts(&batch.slice(skipped, batch.num_rows() - skipped))?.into_iter().for_each(|row| grid.push(row));
+    }
+    let left_out =
+        (rows > most_rows).then(|| format!("{most_rows} of {} rows shown\n", HumanCount(rows as u64)));
+    Ok(grid.draw(terminal_width()) + &left_out.unwrap_or_default())
 }

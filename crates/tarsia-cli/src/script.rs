@@ -1,30 +1,44 @@
 //! `tarsia sql`.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::time::Instant;
 
 use arrow::datatypes::{DataType, TimeUnit};
 use futures::TryStreamExt;
 use tarsia::{Database, Error};
 use tarsia_sql::datafusion::common::ScalarValue;
-use tarsia_sql::{Output, Parameters, Session};
+use tarsia_sql::{Output, Parameters, Session, Statement};
 
-use crate::arguments::Sql;
-use crate::console::{Console, Outcome, Stop, note_commit};
-use crate::render;
+use crate::arguments::{Format, Sql};
+use crate::console::{Console, Outcome, Stop, counted, duration, is_absent, note, note_commit};
+use crate::{diagnose, render, shell};
+
+/// The name of a database that lasts as long as the command.
+const MEMORY: &str = ":memory:";
+/// How many rows of a table a terminal is shown.
+const TERMINAL_ROWS: usize = 40;
 
 pub(crate) fn run(console: &Console, arguments: &Sql) -> Outcome {
     let parameters = arguments.param.iter().map(|text| parameter(text)).collect::<Result<_, _>>()?;
-    let runner =
-        Runner { console, arguments, parameters, session: Session::new(Database::open(&arguments.db)?) };
+    let database =
+        if arguments.db == MEMORY { Database::in_memory() } else { Database::open(&arguments.db)? };
+    let mut runner = Runner {
+        console,
+        arguments,
+        parameters,
+        session: Session::new(database),
+        format: arguments.format,
+        most_rows: io::stdout().is_terminal().then_some(TERMINAL_ROWS),
+        shows_time: false,
+    };
     let outcome = match (&arguments.sql, &arguments.file) {
-        (Some(script), _) => runner.script(script),
-        (_, Some(path)) => runner.script(
+        (Some(script), _) => runner.whole_script(script),
+        (_, Some(path)) => runner.whole_script(
             &std::fs::read_to_string(path)
                 .map_err(|error| Error::invalid(format!("{}: {error}", path.display())))?,
         ),
-        _ if io::stdin().is_terminal() => runner.shell(),
-        _ => runner.script(&io::read_to_string(io::stdin())?),
+        _ if io::stdin().is_terminal() => shell::run(&mut runner),
+        _ => runner.whole_script(&io::read_to_string(io::stdin())?),
     };
     if runner.session.in_transaction() {
         console.call(runner.session.sql("ROLLBACK"))?;
@@ -67,16 +81,44 @@ fn parameter(text: &str) -> Result<(String, ScalarValue), Error> {
     Ok((name.into(), ScalarValue::try_from_string(value.into(), &data_type).map_err(wrong)?))
 }
 
-struct Runner<'a> {
-    console: &'a Console,
-    arguments: &'a Sql,
+fn parse(script: &str) -> Result<Vec<Statement>, Error> {
+    let script = script.trim_start_matches('\u{feff}');
+    Session::parse(script).map_err(|error| diagnose::syntax(error, script))
+}
+
+pub(crate) struct Runner<'a> {
+    pub console: &'a Console,
+    pub arguments: &'a Sql,
     parameters: Parameters,
-    session: Session,
+    pub session: Session,
+    pub format: Format,
+    pub most_rows: Option<usize>,
+    pub shows_time: bool,
 }
 
 impl Runner<'_> {
-    fn script(&self, script: &str) -> Outcome {
-        let statements = Session::parse(script.trim_start_matches('\u{feff}'))?;
+    pub fn has_no_database(&self) -> bool {
+        self.arguments.db != MEMORY && is_absent(&self.arguments.db)
+    }
+
+    /// A script that creates no table needs a database that exists: the path may be mistyped.
+    fn whole_script(&self, script: &str) -> Outcome {
+        let statements = parse(script)?;
+        if self.has_no_database() && !statements.iter().any(Statement::creates_table) {
+            let path = &self.arguments.db;
+            return Err(Error::not_found(format!(
+                "there is no database at {path}. To query without one, use {MEMORY}"
+            ))
+            .into());
+        }
+        self.statements(&statements)
+    }
+
+    pub fn script(&self, script: &str) -> Outcome {
+        self.statements(&parse(script)?)
+    }
+
+    fn statements(&self, statements: &[Statement]) -> Outcome {
         for (index, statement) in statements.iter().enumerate() {
             let place = |stop| match stop {
                 Stop::Failed(error) if statements.len() > 1 => {
@@ -93,7 +135,7 @@ impl Runner<'_> {
         Ok(())
     }
 
-    fn statement(&self, statement: &tarsia_sql::Statement) -> Outcome {
+    fn statement(&self, statement: &Statement) -> Outcome {
         let start = Instant::now();
         let output = match self.arguments.dry_run {
             true => self.console.call(self.session.dry_run(statement, &self.parameters))?,
@@ -102,28 +144,15 @@ impl Runner<'_> {
         match output {
             Output::Rows(query) => {
                 let (schema, mut batches) = self.console.call(query.stream())?;
-                render::print(self.arguments.format, &schema, || self.console.call(batches.try_next()))?;
+                let next = || self.console.call(batches.try_next());
+                let rows = render::print(self.format, self.most_rows, &schema, next)?;
+                if self.shows_time {
+                    note(&format!("{}, {}", counted(rows as u64, "row"), duration(start.elapsed())));
+                }
             }
             Output::Written(commit) => note_commit(&commit, self.session.in_transaction(), start.elapsed()),
             Output::Done => {}
         }
         Ok(())
-    }
-
-    /// An error ends a statement, not the shell.
-    fn shell(&self) -> Outcome {
-        let mut script = String::new();
-        loop {
-            write!(io::stderr(), "{}", if script.is_empty() { "tarsia> " } else { "   ...> " })?;
-            let ended = io::stdin().read_line(&mut script)? == 0;
-            if ["exit", "quit", ".exit", ".quit", "\\q"].contains(&script.trim().trim_end_matches(';')) {
-                return Ok(());
-            } else if ended || tarsia_sql::is_complete(&script) {
-                let _ = self.script(&std::mem::take(&mut script)).map_err(Stop::report);
-            }
-            if ended {
-                return Ok(writeln!(io::stderr())?);
-            }
-        }
     }
 }

@@ -1,14 +1,18 @@
 //! Running an engine call from a thread that a person is waiting on.
 
+use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
-use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use ::console::{Term, truncate_str};
+use indicatif::HumanCount;
 use tarsia::{Error, Monitor, Result};
 use tokio::runtime::Runtime;
 
 const TICK: Duration = Duration::from_millis(50);
 /// A call that ends sooner shows no progress.
 const QUIET_TIME: Duration = Duration::from_secs(1);
+const BAR_WIDTH: usize = 24;
+const SPINNER: [char; 8] = ['⠋', '⠙', '⠸', '⢰', '⣠', '⣄', '⡆', '⠇'];
 /// Planning recurses on the depth of a statement.
 const STACK_BYTES: usize = 16 << 20;
 
@@ -29,9 +33,19 @@ pub fn runtime() -> Result<Runtime> {
 pub fn watch<T>(
     runtime: &Runtime,
     call: impl Future<Output = T>,
-    mut interrupted: impl FnMut() -> bool,
+    interrupted: impl FnMut() -> bool,
 ) -> Option<T> {
-    let (monitor, start, mut bar) = (Monitor::default(), Instant::now(), None);
+    watch_with_bar(runtime, call, interrupted, || None)
+}
+
+/// As [`watch`], with a bar whenever `fraction` knows how much is done.
+pub(crate) fn watch_with_bar<T>(
+    runtime: &Runtime,
+    call: impl Future<Output = T>,
+    mut interrupted: impl FnMut() -> bool,
+    fraction: impl Fn() -> Option<f64>,
+) -> Option<T> {
+    let (monitor, start, mut shown_on) = (Monitor::default(), Instant::now(), None);
     let outcome = runtime.block_on(async {
         let mut call = Box::pin(monitor.watch(call));
         let mut stopping = false;
@@ -42,24 +56,37 @@ pub fn watch<T>(
             stopping = stopping || interrupted();
             if stopping && monitor.cancel() {
                 return None;
-            } else if start.elapsed() >= QUIET_TIME {
-                show(bar.get_or_insert_with(spinner), &monitor, start);
+            } else if start.elapsed() >= QUIET_TIME && std::io::stderr().is_terminal() && !is_dumb() {
+                show(
+                    shown_on.get_or_insert_with(Term::buffered_stderr),
+                    &monitor,
+                    start.elapsed(),
+                    fraction(),
+                );
             }
         }
     });
-    bar.iter().for_each(ProgressBar::finish_and_clear);
+    shown_on.iter().for_each(|terminal| drop(terminal.clear_line().and_then(|()| terminal.flush())));
     outcome
 }
 
-fn spinner() -> ProgressBar {
-    ProgressBar::new_spinner().with_style(ProgressStyle::default_spinner())
+fn is_dumb() -> bool {
+    std::env::var_os("TERM").is_some_and(|name| name == "dumb")
 }
 
-fn show(bar: &ProgressBar, monitor: &Monitor, start: Instant) {
-    let seconds = start.elapsed().as_secs();
-    bar.set_message(match monitor.rows_written() {
-        0 => format!("working, {seconds} s"),
-        rows => format!("{} rows written, {seconds} s", HumanCount(rows)),
-    });
-    bar.tick();
+/// The line is left short of the margin, so that the echo of a Ctrl-C does not push it out of reach.
+fn show(terminal: &Term, monitor: &Monitor, took: Duration, fraction: Option<f64>) {
+    let mark = match fraction {
+        Some(fraction) => {
+            let filled = (fraction * BAR_WIDTH as f64) as usize;
+            format!("{}{} {:.0}%", "█".repeat(filled), "░".repeat(BAR_WIDTH - filled), fraction * 100.0)
+        }
+        None => SPINNER[(took.as_millis() / 100) as usize % SPINNER.len()].into(),
+    };
+    let line = match monitor.rows_written() {
+        0 => format!("{mark} working, {} s", took.as_secs()),
+        rows => format!("{mark} {} rows written, {} s", HumanCount(rows), took.as_secs()),
+    };
+    let line = truncate_str(&line, usize::from(terminal.size().1).saturating_sub(4), "");
+    let _ = terminal.clear_line().and_then(|()| terminal.write_str(&line)).and_then(|()| terminal.flush());
 }

@@ -17,7 +17,10 @@ mod table;
 mod transaction;
 
 pub use datafusion;
-pub use files::{FileOptions, FileReader};
+pub use files::{
+    Exported, FileOptions, FileReader, ImportMode, Imported, Progress, csv_header, csv_lines, export,
+    json_lines,
+};
 pub use provider::TarsiaProvider;
 pub use query::Query;
 pub use semantics::type_name;

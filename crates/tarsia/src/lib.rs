@@ -38,7 +38,7 @@ pub use database::Database;
 pub use error::{Error, ErrorKind, Result};
 pub use filter::{ColumnName, Comparison, Expression, Filter, Value, col, computed};
 pub use format::{PARTITION_DATE, PARTITION_TIME, Period, ROW_ID};
-pub use inspect::{ColumnInfo, FileInfo, HistoryEntry, Verification};
+pub use inspect::{ByteUsage, ColumnInfo, FileInfo, HistoryEntry, Verification};
 pub use monitor::Monitor;
 pub use object_store;
 pub use ops::vacuum::Vacuumed;

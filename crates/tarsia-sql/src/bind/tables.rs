@@ -21,7 +21,7 @@ use crate::statements::show;
 pub(crate) const TARGET: &str = "#target";
 
 pub(super) fn is_our_function(name: &str) -> bool {
-    ["changes", "history", "files", "read_csv", "read_parquet"].contains(&name)
+    ["changes", "history", "files", "read_csv", "read_json", "read_parquet"].contains(&name)
 }
 
 /// Rows that a caller handed over, or that describe a table.
@@ -227,7 +227,7 @@ impl Binder<'_> {
             match argument {
                 FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => plain.push(text(value)?),
                 FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. }
-                    if function == "read_csv" =>
+                    if matches!(function, "read_csv" | "read_json") =>
                 {
                     options.set(&name.value, &text(value)?)?
                 }

@@ -1,104 +1,107 @@
-//! Reading Parquet and CSV files, for imports and for queries on files.
+//! Reading and writing files: the one reader behind imports and queries on files, and exports.
 
+mod chunks;
+mod columnar;
 mod csv;
+mod export;
+mod import;
+mod input;
+mod int96;
+mod json;
+mod options;
+mod parallel;
+mod progress;
 
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use futures::StreamExt;
+pub use export::{Exported, csv_header, csv_lines, export, json_lines};
+use futures::TryStreamExt;
 use futures::stream::BoxStream;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+pub use import::{ImportMode, Imported};
+use input::Input;
+pub use options::FileOptions;
+use options::{Format, same_name};
+pub use progress::Progress;
 use tarsia::{Error, Result};
 
-const BATCH_ROWS: usize = 1 << 14;
+type Batches = BoxStream<'static, Result<RecordBatch>>;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Format {
-    Csv,
-    Parquet,
-}
-
-/// How to read files.
-#[derive(Clone, Debug, Default)]
-pub struct FileOptions {
-    format: Option<Format>,
-    null_text: Option<String>,
-    delimiter: Option<u8>,
-}
-
-impl FileOptions {
-    /// Sets `format`, `null_text` or `delimiter`.
-    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
-        match (name.to_lowercase().as_str(), value.as_bytes()) {
-            ("format", _) => {
-                self.format = Some(
-                    format_named(value)
-                        .ok_or_else(|| Error::invalid(format!("{value:?} is not csv or parquet")))?,
-                )
-            }
-            ("null_text", _) => self.null_text = Some(value.into()),
-            ("delimiter", b"\\t") => self.delimiter = Some(b'\t'),
-            ("delimiter", &[delimiter]) => self.delimiter = Some(delimiter),
-            ("delimiter", _) => {
-                return Err(Error::invalid(format!("a delimiter is one character, not {value:?}")));
-            }
-            _ => return Err(Error::invalid(format!("there is no file option {name:?}"))),
-        }
-        Ok(())
-    }
-}
-
-fn format_named(name: &str) -> Option<Format> {
-    match name.to_lowercase().as_str() {
-        "csv" | "tsv" | "txt" => Some(Format::Csv),
-        "parquet" | "pq" => Some(Format::Parquet),
-        _ => None,
-    }
-}
-
-type Batches = Box<dyn Iterator<Item = Result<RecordBatch>>>;
-
-/// Files of one format with the same columns, ready to be read any number of times.
-#[derive(Clone, Debug)]
+/// Files of one format, ready to be read any number of times.
+#[derive(Clone)]
 pub struct FileReader {
-    paths: Vec<PathBuf>,
-    format: Format,
-    options: FileOptions,
     schema: SchemaRef,
+    files: Files,
 }
 
-fn open_file(path: &Path) -> Result<File> {
-    File::open(path).map_err(|error| match error.kind() {
-        std::io::ErrorKind::NotFound => Error::not_found("there is no such file"),
-        _ => Error::storage(error.to_string()),
-    })
+#[derive(Clone)]
+enum Files {
+    Csv(Arc<csv::Files>),
+    Json(Arc<json::Files>),
+    Columnar(Format, Arc<[Input]>),
+}
+
+impl std::fmt::Debug for FileReader {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("FileReader").field(&self.schema).finish()
+    }
 }
 
 impl FileReader {
-    /// Finds the files' columns and types. For CSV that reads them through once.
+    /// Finds the columns and types of files, given by paths or patterns. `-` is standard input.
+    /// Text files are read through once.
     pub async fn open(paths: &[PathBuf], options: FileOptions) -> Result<Self> {
-        let first = paths.first().ok_or_else(|| Error::invalid("there is no file to read"))?;
-        let format = options.format.or_else(|| format_named(first.extension()?.to_str()?));
-        let format = format.ok_or_else(|| {
-            Error::invalid(format!(
-                "{}: the name does not end in .csv or .parquet, so give the format",
-                first.display()
-            ))
-        })?;
-        let paths = paths.to_vec();
-        let open = move || {
-            let schema = match format {
-                Format::Csv => csv::infer(&paths, &options)?,
-                Format::Parquet => parquet_builder(&paths[0])
-                    .map_err(|error| error.context(paths[0].display()))?
-                    .schema()
-                    .clone(),
-            };
-            Ok(Self { paths, format, options, schema })
+        Self::guess(paths, options).await?.settled().await
+    }
+
+    /// As [`Self::open`], but the types of CSV are those of its first rows, where these leave no
+    /// doubt. Reading then fails at a cell that shows them wrong.
+    async fn guess(paths: &[PathBuf], options: FileOptions) -> Result<Self> {
+        let (paths, given) = (paths.to_vec(), options.clone());
+        let mut inputs = parallel::produce(move || Ok(Box::new(std::iter::once(find(&paths, &given)))));
+        let (format, inputs) = inputs.try_next().await?.ok_or_else(parallel::stopped)?;
+        let typed = options.types.clone();
+        let (schema, files) = match format {
+            Format::Csv => {
+                let files = csv::Files::guess(inputs, options).await?;
+                (files.schema(), Files::Csv(files))
+            }
+            Format::Json => {
+                let files = json::Files::open(inputs, options).await?;
+                (files.schema(), Files::Json(files))
+            }
+            _ if !typed.is_empty() => return Err(Error::invalid("types can be given only for CSV and JSON")),
+            _ => {
+                let (schema, inputs) = parallel::blocking(move || columnar::open(format, &inputs)).await?;
+                (schema, Files::Columnar(format, inputs.into()))
+            }
         };
-        tokio::task::spawn_blocking(open).await.map_err(|error| Error::invalid(error.to_string()))?
+        match typed
+            .iter()
+            .find(|given| !schema.fields.iter().any(|field| same_name(field.name(), given.name())))
+        {
+            Some(absent) => {
+                Err(Error::invalid(format!("there is no column {:?} to give a type", absent.name())))
+            }
+            None => Ok(Self { schema, files }),
+        }
+    }
+
+    fn is_guess(&self) -> bool {
+        matches!(&self.files, Files::Csv(files) if files.is_guess)
+    }
+
+    /// The same files, with the types that all their rows call for.
+    async fn settled(self) -> Result<Self> {
+        match &self.files {
+            Files::Csv(files) if files.is_guess => {
+                let files = files.clone().surveyed().await?;
+                Ok(Self { schema: files.schema(), files: Files::Csv(files) })
+            }
+            _ => Ok(self),
+        }
     }
 
     /// The columns.
@@ -106,45 +109,30 @@ impl FileReader {
         self.schema.clone()
     }
 
-    /// Reads text as the types that these columns have, where it names the same ones.
-    #[must_use]
-    pub fn for_table(mut self, table: &SchemaRef) -> Self {
-        if self.format == Format::Csv {
-            self.schema = csv::typed_like(&self.schema, table);
-        }
-        self
+    /// What was assumed about the files that their owner may not expect.
+    pub fn notes(&self) -> Vec<String> {
+        if let Files::Csv(files) = &self.files { files.notes() } else { Vec::new() }
     }
 
-    /// Reads the files, on a thread of their own.
+    /// Reads the files on all cores, in order. Dropping the stream stops that.
     pub fn stream(&self) -> BoxStream<'static, Result<RecordBatch>> {
-        let (reader, (sender, mut receiver)) = (self.clone(), tokio::sync::mpsc::channel(4));
-        let reading = tokio::task::spawn_blocking(move || {
-            for path in &reader.paths {
-                for batch in reader.read(path).unwrap_or_else(|error| Box::new(std::iter::once(Err(error)))) {
-                    if sender.blocking_send(batch.map_err(|error| error.context(path.display()))).is_err() {
-                        return;
-                    }
-                }
-            }
-        });
-        let batches = futures::stream::poll_fn(move |cx| receiver.poll_recv(cx));
-        // A reader that panics on a damaged file must not pass for one that reached the end.
-        let ending = futures::stream::once(reading).filter_map(|ended| async {
-            ended.err().map(|error| Err(Error::invalid(format!("a file could not be read: {error}"))))
-        });
-        batches.chain(ending).boxed()
-    }
-
-    fn read(&self, path: &Path) -> Result<Batches> {
-        match self.format {
-            Format::Csv => csv::read(path, &self.options, self.schema()),
-            Format::Parquet => Ok(Box::new(
-                parquet_builder(path)?.with_batch_size(BATCH_ROWS).build()?.map(|batch| Ok(batch?)),
-            )),
+        match &self.files {
+            Files::Csv(files) => files.clone().stream(),
+            Files::Json(files) => files.clone().stream(),
+            Files::Columnar(format, inputs) => columnar::stream(*format, inputs.to_vec(), self.schema()),
         }
     }
 }
 
-fn parquet_builder(path: &Path) -> Result<ParquetRecordBatchReaderBuilder<File>> {
-    Ok(ParquetRecordBatchReaderBuilder::try_new(open_file(path)?)?)
+fn find(paths: &[PathBuf], options: &FileOptions) -> Result<(Format, Vec<Input>)> {
+    let inputs = input::find(paths)?;
+    let format_of = |input: &Input| input.format(options).map_err(|error| input.blame(error));
+    let first = inputs.first().ok_or_else(|| Error::invalid("there is no file to read"))?;
+    let format = format_of(first)?;
+    for input in &inputs[1..] {
+        if format_of(input)? != format {
+            return Err(input.blame(Error::invalid(format!("its format is not that of {}", first.name))));
+        }
+    }
+    Ok((format, inputs))
 }

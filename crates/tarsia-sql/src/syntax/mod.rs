@@ -28,6 +28,11 @@ impl Statement {
     pub fn text(&self) -> &str {
         &self.text
     }
+
+    /// Whether it makes a stored table, and with it the database if there is none yet.
+    pub fn creates_table(&self) -> bool {
+        matches!(&self.kind, Kind::Create(create) if !create.temporary)
+    }
 }
 
 impl std::fmt::Debug for Statement {

@@ -1,5 +1,6 @@
 //! Describing a table: its history, files, columns and partitions.
 
+mod usage;
 mod verify;
 
 use std::collections::BTreeMap;
@@ -9,6 +10,7 @@ use arrow::array::{ArrayRef, RecordBatch, UInt64Array, new_empty_array};
 use arrow::datatypes::{DataType, Field, Schema};
 use foldhash::{HashMap, HashSet};
 use futures::{StreamExt, TryStreamExt};
+pub use usage::ByteUsage;
 pub use verify::Verification;
 
 use crate::file::Files;
@@ -68,6 +70,8 @@ pub struct ColumnInfo {
     pub constants: usize,
     /// The bytes of its dense layers and patches.
     pub layer_bytes: u64,
+    /// The bytes of its patches alone.
+    pub patch_bytes: u64,
     /// The most layers that any segment has.
     pub depth: usize,
     /// The rows that its backfill has still to do, if it has one.
@@ -75,6 +79,11 @@ pub struct ColumnInfo {
 }
 
 impl Table {
+    /// The name of the table's folder in its database.
+    pub fn folder(&self) -> &str {
+        &self.store.folder
+    }
+
     /// The versions since the oldest that vacuum kept, oldest first.
     pub async fn history(&self) -> Result<Vec<HistoryEntry>> {
         let latest = self.existing().await?;
@@ -161,7 +170,10 @@ impl Snapshot {
                     info.layer_bytes += layer.slice().map_or(0, |slice| slice.bytes);
                     match layer {
                         Layer::Dense(_) => info.dense += 1,
-                        Layer::Patch(_) => info.patches += 1,
+                        Layer::Patch(slice) => {
+                            info.patches += 1;
+                            info.patch_bytes += slice.bytes;
+                        }
                         Layer::Constant(_) => info.constants += 1,
                     }
                 }

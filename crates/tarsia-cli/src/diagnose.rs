@@ -1,0 +1,64 @@
+//! Showing where a mistake is, and what may have been meant.
+
+use ::console::measure_text_width;
+use tarsia::{Database, Error, ErrorKind, Result, Table};
+
+use crate::render::escaped;
+use crate::shell::KEYWORDS;
+
+/// How much of a long line is shown on each side of the mistake.
+const CONTEXT: usize = 60;
+
+/// The candidate that is a slip of the finger away from `word`.
+pub(crate) fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let distance = |candidate: &str| strsim::osa_distance(&word.to_lowercase(), &candidate.to_lowercase());
+    let (distance, closest) =
+        candidates.into_iter().map(|candidate| (distance(candidate), candidate)).min()?;
+    (1..=word.len() / 3).contains(&distance).then_some(closest)
+}
+
+/// Opens a table, and suggests another if there is none of this name.
+pub(crate) async fn table(database: &Database, name: &str) -> Result<Table> {
+    match database.table(name).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            let names = database.table_names().await.unwrap_or_default();
+            let meant = closest(name, names.iter().map(String::as_str));
+            Err(meant
+                .map_or(error.clone(), |meant| Error::not_found(format!("{error}. Did you mean {meant:?}?"))))
+        }
+        opened => opened,
+    }
+}
+
+/// The line and column, from 1, that the parser's message ends with. At the end of the script it has none.
+fn place(message: &str, script: &str) -> Option<(usize, usize)> {
+    let Some((_, place)) = message.rsplit_once("Line: ") else {
+        let script = script.trim_end().trim_end_matches(';').trim_end();
+        let is_known = message.ends_with("EOF") && !script.contains(';');
+        return is_known.then(|| {
+            (script.lines().count(), script.lines().last().map_or(0, |last| last.chars().count()) + 1)
+        });
+    };
+    let (line, column) = place.split_once(", Column: ")?;
+    Some((line.parse().ok()?, column.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()?))
+}
+
+/// Adds the line at fault to a syntax error, with a caret under the place.
+pub(crate) fn syntax(error: Error, script: &str) -> Error {
+    let message = error.to_string();
+    let found = place(&message, script)
+        .and_then(|(line, column)| Some((script.lines().nth(line.checked_sub(1)?)?, column)));
+    let Some((line, column)) = found else { return error };
+    let letters: Vec<_> = line.replace('\t', " ").chars().collect();
+    let (before, after) = letters.split_at(column.saturating_sub(1).min(letters.len()));
+    let before = escaped(&String::from_iter(&before[before.len().saturating_sub(CONTEXT)..]));
+    let after = escaped(&String::from_iter(after.iter().take(CONTEXT)));
+
+    // A misspelt keyword often passes for an alias, and the parser then stops a word later.
+    let is_gap = |letter: char| !letter.is_alphanumeric() && letter != '_';
+    let words = [after.split(is_gap).next(), before.trim_end().rsplit(is_gap).next()];
+    let meant = words.into_iter().flatten().find_map(|word| closest(word, KEYWORDS.split_whitespace()));
+    let hint = meant.map(|keyword| format!(" Did you mean {keyword}?")).unwrap_or_default();
+    let indent = " ".repeat(measure_text_width(&before));
+    Error::new(error.kind(), format!("{message}\n{before}{after}\n{indent}^{hint}"))
+}
