@@ -28,6 +28,8 @@ pub(crate) struct Explicit {
     tables: SyncMutex<HashMap<String, Arc<Mutex<Open>>>>,
     /// The writes so far, which are all to one table.
     jobs: SyncMutex<Vec<Job>>,
+    /// The table as the running write found it.
+    before_write: SyncMutex<Option<Snapshot>>,
     /// Set once the user may have acted on something that a second run could change.
     observed: AtomicBool,
 }
@@ -62,7 +64,14 @@ impl Explicit {
     }
 
     pub async fn snapshot(&self, table: &Table) -> Result<Snapshot> {
-        Ok(self.open(table).await?.lock().await.settled().snapshot())
+        let open = self.open(table).await?;
+        // A write holds the lock while it reads its input, which may be waiting for this snapshot.
+        let is_this_table = |before: &Snapshot| before.name().to_lowercase() == table.name().to_lowercase();
+        let before_write = lock(&self.before_write).clone().filter(is_this_table);
+        match before_write {
+            Some(before) if open.try_lock().is_err() => Ok(before),
+            _ => Ok(open.lock().await.settled().snapshot()),
+        }
     }
 }
 
@@ -108,7 +117,10 @@ impl Session {
         let mut open = open.lock().await;
         let (before, savepoint) = (open.settled().progress().clone(), open.txn.savepoint());
         open.unfinished = Some(savepoint);
-        self.apply(&job, &mut open.txn).await?;
+        *lock(&explicit.before_write) = Some(open.txn.snapshot());
+        let applied = self.apply(&job, &mut open.txn).await;
+        *lock(&explicit.before_write) = None;
+        applied?;
         open.unfinished = None;
         lock(&explicit.jobs).push(job);
 
