@@ -64,6 +64,8 @@ pub(crate) fn watch_with_bar<T>(
                     fraction(),
                 );
             }
+            // If `interrupted` blocked in place, Tokio no longer makes the call yield in this poll.
+            tokio::task::yield_now().await;
         }
     });
     shown_on.iter().for_each(|terminal| drop(terminal.clear_line().and_then(|()| terminal.flush())));
