@@ -37,13 +37,24 @@ pub fn assign(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
 
 /// Fits a caller's data to `field`, in the field's stored type.
 pub(crate) fn conform(array: &ArrayRef, field: &Field) -> Result<ArrayRef> {
-    let fitted = fit(array, &field.stored_type(), Rule::SameFamily).and_then(|array| {
+    let to = field.stored_type();
+    let fitted = check_empty(array, &to).and_then(|()| fit(array, &to, Rule::SameFamily)).and_then(|array| {
         if field.required && array.logical_null_count() > 0 {
             return Err(Error::invalid("it is NOT NULL, and a value is NULL"));
         }
         Ok(array)
     });
     fitted.map_err(|error| error.context(format_args!("column {:?}", field.name)))
+}
+
+/// NULLs of any type fit, but an input without rows would then pass with any schema.
+fn check_empty(array: &ArrayRef, to: &DataType) -> Result<()> {
+    let from = array.data_type();
+    let may_fit = || {
+        matches!(types::stored(from), DataType::Null | DataType::RunEndEncoded(..))
+            || family(from) == family(to) && from.is_nested() == to.is_nested()
+    };
+    if !array.is_empty() || may_fit() { Ok(()) } else { Err(mismatch(from, to)) }
 }
 
 /// Fits a value that a column is compared with. Rounding it would change which rows pass.
