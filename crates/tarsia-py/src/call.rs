@@ -25,7 +25,7 @@ pub(crate) fn run<T: Send>(
 }
 
 /// Runs Python code from async code. It may block, and may call Tarsia again. `None` if the
-/// interpreter is shutting down.
+/// interpreter is shutting down. Yield afterwards, which renews Tokio's budget for the task.
 pub(crate) fn in_python<T>(work: impl FnOnce(Python<'_>) -> T) -> Option<T> {
     tokio::task::block_in_place(|| Python::try_attach(work))
 }

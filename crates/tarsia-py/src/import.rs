@@ -1,7 +1,6 @@
 //! Taking Arrow data from Python, through the PyCapsule protocol and without copies.
 
 use std::sync::{Arc, Mutex, PoisonError};
-use std::task::Poll;
 
 use arrow::array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
@@ -64,29 +63,25 @@ fn pull(
     iterator: Py<PyIterator>,
     raised: Arc<Mutex<Option<PyErr>>>,
 ) -> impl futures::Stream<Item = tarsia::Result<Vec<RecordBatch>>> + Send {
-    let mut rested = false;
-    stream::poll_fn(move |context| {
-        // A pause between batches lets progress show. The wake also stands in for any that a
-        // Tarsia call inside the iterator used up.
-        if !std::mem::take(&mut rested) {
-            rested = true;
-            context.waker().wake_by_ref();
-            return Poll::Pending;
-        }
+    stream::unfold((iterator, raised), async |(iterator, raised)| {
         let next = in_python(|py| {
             let item = iterator.bind(py).clone().next().transpose()?;
             py.check_signals()?;
             item.map(|item| Ok(batches(&item)?.1)).transpose()
         });
-        context.waker().wake_by_ref();
-        Poll::Ready(match next {
-            Some(Ok(batches)) => batches.map(Ok),
+        // This lets progress show, and stands in for any wake-up that a Tarsia call inside the
+        // iterator used up.
+        tokio::task::yield_now().await;
+        let batches = match next {
+            Some(Ok(batches)) => Ok(batches?),
             failed => {
                 *raised.lock().unwrap_or_else(PoisonError::into_inner) = failed.and_then(Result::err);
-                Some(Err(Error::invalid("the input stream failed")))
+                Err(Error::invalid("the input stream failed"))
             }
-        })
+        };
+        Some((batches, (iterator, raised)))
     })
+    .fuse()
 }
 
 /// The rows of an object in memory. There is always a batch, so that its schema gets checked.

@@ -44,8 +44,12 @@ def as_table(data: Data) -> pa.Table | pa.RecordBatch:
     if first is None:
         raise InvalidInput("the data has no batch, and so no columns")
     parts = [pa.table(part) for part in (first, *rest)]
+    for part in parts[1:]:
+        # Concatenation would fill a missing column with NULLs.
+        if odd := set(part.column_names) ^ set(parts[0].column_names):
+            raise InvalidInput(f"only some batches have the column {min(odd)!r}")
     try:
-        return pa.concat_tables(parts)
+        return pa.concat_tables(parts, promote_options="permissive")
     except pa.ArrowException as error:
         raise InvalidInput(f"the batches differ: {error}") from None
 
@@ -83,7 +87,8 @@ def _stream(data: Data) -> tuple[Any, Iterator[Any]]:
         except pa.ArrowInvalid:
             raise _not_rows(data) from None
     if isinstance(data, pa.RecordBatchReader):
-        return pa.Table.from_batches([], data.schema), map(_part, data)
+        batches = iter(data)
+        return next(batches, pa.Table.from_batches([], data.schema)), batches
     if isinstance(data, str | bytes) or not isinstance(data, Iterable):
         raise _not_rows(data)
     parts = map(_part, data)

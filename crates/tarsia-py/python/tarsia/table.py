@@ -21,7 +21,7 @@ from ._arguments import (
     as_row,
     as_version,
 )
-from ._convert import Data, as_input, to_arrow
+from ._convert import Data, as_input, as_table, to_arrow
 from ._pinned import Pinned
 from .errors import InvalidInput
 from .results import Rows, VacuumResult, Verification, WriteResult
@@ -334,4 +334,8 @@ class Table(Rows):
 def _keyed(
     data: Data, on: NameMap, columns: NameMap | None
 ) -> tuple[_native.Input, list[tuple[str, str]], list[tuple[str, str]] | None]:
-    return as_input(data), as_pairs(on), None if columns is None else as_pairs(columns)
+    return (
+        _native.Input(as_table(data)),
+        as_pairs(on),
+        None if columns is None else as_pairs(columns),
+    )
