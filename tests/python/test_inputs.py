@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import duckdb
@@ -142,7 +143,7 @@ def test_an_iterators_exception_comes_back(t: tarsia.Table, wrapped: bool) -> No
         yield from ROWS.to_batches()
         raise mine
 
-    for write in (t.append, t.overwrite, lambda rows: t.upsert(rows, "id")):
+    for write in (t.append, t.overwrite, partial(t.upsert, on="id")):
         with pytest.raises(LookupError) as raised:
             write(
                 pa.RecordBatchReader.from_batches(ROWS.schema, failing())

@@ -75,7 +75,8 @@ def as_expressions(
     values: Mapping[str, object], params: Params | None
 ) -> tuple[list[tuple[str, str]], Params]:
     """Text is SQL. Any other value becomes a parameter."""
-    expressions, bound = [], dict(params or {})
+    expressions: list[tuple[str, str]] = []
+    bound = dict(params or {})
     for column, value in values.items():
         if not isinstance(value, str):
             name = f"_value{len(expressions)}"
