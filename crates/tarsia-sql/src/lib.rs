@@ -2,6 +2,9 @@
 //!
 //! A [`Session`] runs statements. A [`TarsiaProvider`] puts one table version in a program's own
 //! DataFusion context.
+//!
+//! The large calls return boxed futures. The body of an `async fn` is compiled again in every crate
+//! that awaits it, and these bodies hold the whole planner and engine.
 
 mod bind;
 mod error;

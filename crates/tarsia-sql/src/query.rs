@@ -11,6 +11,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use tarsia::{Estimate, Result};
@@ -43,14 +44,16 @@ impl Query {
     }
 
     /// Starts the query. Dropping the stream stops it.
-    pub async fn stream(&self) -> Result<(SchemaRef, BoxStream<'static, Result<RecordBatch>>)> {
-        if let Some(batch) = &self.ready {
-            return Ok((batch.schema(), futures::stream::iter([Ok(batch.clone())]).boxed()));
-        }
-        let plan = self.physical().await?;
-        let context = TaskContext::from(&self.state).with_runtime(self.runtime.clone());
-        let batches = execute_stream(plan.clone(), Arc::new(context)).or_error()?;
-        Ok((plan.schema(), batches.map_err(|error| from_datafusion(&error)).boxed()))
+    pub fn stream(&self) -> BoxFuture<'_, Result<(SchemaRef, BoxStream<'static, Result<RecordBatch>>)>> {
+        Box::pin(async move {
+            if let Some(batch) = &self.ready {
+                return Ok((batch.schema(), futures::stream::iter([Ok(batch.clone())]).boxed()));
+            }
+            let plan = self.physical().await?;
+            let context = TaskContext::from(&self.state).with_runtime(self.runtime.clone());
+            let batches = execute_stream(plan.clone(), Arc::new(context)).or_error()?;
+            Ok((plan.schema(), batches.map_err(|error| from_datafusion(&error)).boxed()))
+        })
     }
 
     /// Runs the query to its end. There is always a batch, so that an empty result has a schema.

@@ -8,6 +8,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::sql::sqlparser::ast;
+use futures::future::BoxFuture;
 use tarsia::{Commit, Database, Error, Options, Result, Snapshot, Table};
 
 use crate::bind::generated::SqlCompiler;
@@ -131,14 +132,22 @@ impl Session {
     }
 
     /// Runs one statement.
-    pub async fn execute(&self, statement: &Statement, parameters: &Parameters) -> Result<Output> {
-        Box::pin(self.binder(parameters).execute(statement)).await
+    pub fn execute<'a>(
+        &'a self,
+        statement: &'a Statement,
+        parameters: &'a Parameters,
+    ) -> BoxFuture<'a, Result<Output>> {
+        Box::pin(async move { self.binder(parameters).execute(statement).await })
     }
 
     /// Says how many partitions, files, rows and bytes a statement would read, and runs nothing
     /// but SET and CREATE TEMPORARY VIEW.
-    pub async fn dry_run(&self, statement: &Statement, parameters: &Parameters) -> Result<Output> {
-        Box::pin(self.binder(parameters).dry_run(statement)).await
+    pub fn dry_run<'a>(
+        &'a self,
+        statement: &'a Statement,
+        parameters: &'a Parameters,
+    ) -> BoxFuture<'a, Result<Output>> {
+        Box::pin(async move { self.binder(parameters).dry_run(statement).await })
     }
 
     /// Does what `SET name = value` does.

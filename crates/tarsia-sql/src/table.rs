@@ -7,6 +7,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr};
 use futures::StreamExt;
+use futures::future::BoxFuture;
 use tarsia::{
     Commit, Data, Error, Filter, Optimize, PartitionBy, ROW_ID, Result, Snapshot, TableSpec, Vacuumed,
     Version,
@@ -144,13 +145,15 @@ impl SqlTable {
     }
 
     /// Compiles a SQL condition into a filter for scans of `snapshot`.
-    pub async fn filter(
-        &self,
-        snapshot: &Snapshot,
-        condition: &str,
-        parameters: &Parameters,
-    ) -> Result<Filter> {
-        self.session.binder(parameters).filter(snapshot, Some(&parse_expression(condition)?)).await
+    pub fn filter<'a>(
+        &'a self,
+        snapshot: &'a Snapshot,
+        condition: &'a str,
+        parameters: &'a Parameters,
+    ) -> BoxFuture<'a, Result<Filter>> {
+        Box::pin(async move {
+            self.session.binder(parameters).filter(snapshot, Some(&parse_expression(condition)?)).await
+        })
     }
 
     /// One row for each kept version, as `history('t')` gives.
@@ -171,23 +174,28 @@ impl SqlTable {
     }
 
     /// Creates the table with its first rows, as one version.
-    pub async fn create(
-        &self,
-        schema: &Schema,
+    pub fn create<'a>(
+        &'a self,
+        schema: &'a Schema,
         data: Data,
-        layout: &Layout,
+        layout: &'a Layout,
         replace: bool,
-    ) -> Result<Commit> {
-        self.session.refuse_in_transaction("creating a table")?;
-        let mut spec = TableSpec::new(&self.name, schema).with_request_id(self.request_id.clone());
-        spec.partition_by = partition_spec(&layout.partition_by, schema);
-        (spec.cluster_by, spec.properties, spec.replace) =
-            (layout.cluster_by.clone(), layout.properties.clone(), replace);
-        let data = &data;
-        self.session
-            .database()
-            .create_table_with(&spec, |mut txn| async move { txn.append(data.clone()).await.map(|()| txn) })
-            .await
+    ) -> BoxFuture<'a, Result<Commit>> {
+        Box::pin(async move {
+            self.session.refuse_in_transaction("creating a table")?;
+            let mut spec = TableSpec::new(&self.name, schema).with_request_id(self.request_id.clone());
+            spec.partition_by = partition_spec(&layout.partition_by, schema);
+            (spec.cluster_by, spec.properties, spec.replace) =
+                (layout.cluster_by.clone(), layout.properties.clone(), replace);
+            let data = &data;
+            self.session
+                .database()
+                .create_table_with(
+                    &spec,
+                    |mut txn| async move { txn.append(data.clone()).await.map(|()| txn) },
+                )
+                .await
+        })
     }
 
     /// Fails, showing both, unless the table is partitioned like this.

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex as SyncMutex, MutexGuard, PoisonError};
 
+use futures::future::BoxFuture;
 use tarsia::{Commit, Error, Result, Savepoint, Snapshot, Table, Transaction};
 use tokio::sync::Mutex;
 
@@ -96,40 +97,47 @@ impl Session {
     }
 
     /// Runs a write: in the open transaction if there is one, and else as a version of its own.
-    pub(crate) async fn write(&self, job: Job, request_id: Option<&str>) -> Result<Commit> {
-        let table = self.handle(&job.table)?;
-        let Some(explicit) = self.local().transaction.clone() else {
-            let request_id = request_id.map(String::from).or_else(|| self.local().settings.request_id.take());
-            return self.transact(table, request_id, std::slice::from_ref(&job), None).await;
-        };
-        if self.temporary(&job.table).is_some() || request_id.is_some() {
-            self.refuse_in_transaction("a write to a temporary table, or with its own request id,")?;
-        } else if let Some(first) = lock(&explicit.jobs)
-            .first()
-            .filter(|first| first.table.to_lowercase() != job.table.to_lowercase())
-        {
-            return Err(Error::unsupported(format!(
-                "a transaction writes to one table, and this one has written to {:?}",
-                first.table
-            )));
-        }
-        let open = explicit.open(&table).await?;
-        let mut open = open.lock().await;
-        let (before, savepoint) = (open.settled().progress().clone(), open.txn.savepoint());
-        open.unfinished = Some(savepoint);
-        *lock(&explicit.before_write) = Some(open.txn.snapshot());
-        let applied = self.apply(&job, &mut open.txn).await;
-        *lock(&explicit.before_write) = None;
-        applied?;
-        open.unfinished = None;
-        lock(&explicit.jobs).push(job);
+    pub(crate) fn write<'a>(
+        &'a self,
+        job: Job,
+        request_id: Option<&'a str>,
+    ) -> BoxFuture<'a, Result<Commit>> {
+        Box::pin(async move {
+            let table = self.handle(&job.table)?;
+            let Some(explicit) = self.local().transaction.clone() else {
+                let request_id =
+                    request_id.map(String::from).or_else(|| self.local().settings.request_id.take());
+                return self.transact(table, request_id, std::slice::from_ref(&job), None).await;
+            };
+            if self.temporary(&job.table).is_some() || request_id.is_some() {
+                self.refuse_in_transaction("a write to a temporary table, or with its own request id,")?;
+            } else if let Some(first) = lock(&explicit.jobs)
+                .first()
+                .filter(|first| first.table.to_lowercase() != job.table.to_lowercase())
+            {
+                return Err(Error::unsupported(format!(
+                    "a transaction writes to one table, and this one has written to {:?}",
+                    first.table
+                )));
+            }
+            let open = explicit.open(&table).await?;
+            let mut open = open.lock().await;
+            let (before, savepoint) = (open.settled().progress().clone(), open.txn.savepoint());
+            open.unfinished = Some(savepoint);
+            *lock(&explicit.before_write) = Some(open.txn.snapshot());
+            let applied = self.apply(&job, &mut open.txn).await;
+            *lock(&explicit.before_write) = None;
+            applied?;
+            open.unfinished = None;
+            lock(&explicit.jobs).push(job);
 
-        let mut done = open.txn.progress().clone();
-        done.version = open.txn.snapshot().version();
-        done.rows_matched -= before.rows_matched;
-        done.rows_changed -= before.rows_changed;
-        done.rows_unmatched -= before.rows_unmatched;
-        Ok(done)
+            let mut done = open.txn.progress().clone();
+            done.version = open.txn.snapshot().version();
+            done.rows_matched -= before.rows_matched;
+            done.rows_changed -= before.rows_changed;
+            done.rows_unmatched -= before.rows_unmatched;
+            Ok(done)
+        })
     }
 
     /// Does what COMMIT does, under a caller's id that no later write inherits. `None` if the
@@ -144,32 +152,40 @@ impl Session {
     }
 
     /// Ends the open transaction. `None` if it wrote nothing, or is rolled back.
-    pub(crate) async fn end(&self, commit: bool) -> Result<Option<Commit>> {
-        let explicit =
-            self.local().transaction.take().ok_or_else(|| Error::invalid("no transaction is open"))?;
-        let jobs = std::mem::take(&mut *lock(&explicit.jobs));
-        let Some(open) =
-            jobs.first().and_then(|job| lock(&explicit.tables).remove(&job.table.to_lowercase()))
-        else {
-            return Ok(None);
-        };
-        let mut open = Arc::into_inner(open)
-            .ok_or_else(|| Error::invalid("a statement of the transaction is still running"))?
-            .into_inner();
-        let (promised, request_id) =
-            (open.settled().progress().clone(), self.local().settings.request_id.take());
-        if !commit {
-            open.txn.abort().await;
-            return Ok(None);
-        }
-        request_id.iter().for_each(|id| open.txn.set_request_id(id));
-        match open.txn.commit().await {
-            Err(conflict) if conflict.calls_for_rerun() && !explicit.observed.load(Ordering::Relaxed) => self
-                .transact(self.handle(&jobs[0].table)?, request_id, &jobs, Some((&promised, &conflict)))
-                .await
-                .map(Some),
-            outcome => outcome.map(Some),
-        }
+    pub(crate) fn end(&self, commit: bool) -> BoxFuture<'_, Result<Option<Commit>>> {
+        Box::pin(async move {
+            let explicit =
+                self.local().transaction.take().ok_or_else(|| Error::invalid("no transaction is open"))?;
+            let jobs = std::mem::take(&mut *lock(&explicit.jobs));
+            let Some(open) =
+                jobs.first().and_then(|job| lock(&explicit.tables).remove(&job.table.to_lowercase()))
+            else {
+                return Ok(None);
+            };
+            let mut open = Arc::into_inner(open)
+                .ok_or_else(|| Error::invalid("a statement of the transaction is still running"))?
+                .into_inner();
+            let (promised, request_id) =
+                (open.settled().progress().clone(), self.local().settings.request_id.take());
+            if !commit {
+                open.txn.abort().await;
+                return Ok(None);
+            }
+            request_id.iter().for_each(|id| open.txn.set_request_id(id));
+            match open.txn.commit().await {
+                Err(conflict) if conflict.calls_for_rerun() && !explicit.observed.load(Ordering::Relaxed) => {
+                    self.transact(
+                        self.handle(&jobs[0].table)?,
+                        request_id,
+                        &jobs,
+                        Some((&promised, &conflict)),
+                    )
+                    .await
+                    .map(Some)
+                }
+                outcome => outcome.map(Some),
+            }
+        })
     }
 
     /// A second run stands only if it changes as many rows as the user was told.

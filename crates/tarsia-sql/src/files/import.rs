@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
 use tarsia::{Commit, Data, Error, ErrorKind, Result};
 
@@ -37,48 +38,50 @@ impl SqlTable {
     ///
     /// CSV is parsed once if the types of its first rows hold for all of it. If they do not, what
     /// was written is discarded and the import starts again with types from every row.
-    pub async fn import(
-        &self,
-        paths: &[PathBuf],
+    pub fn import<'a>(
+        &'a self,
+        paths: &'a [PathBuf],
         mut options: FileOptions,
         mode: ImportMode,
-        layout: &Layout,
-    ) -> Result<Imported> {
-        let existing = match (self.snapshot(None).await, mode) {
-            (Ok(existing), ImportMode::Create) => {
-                return Err(Error::invalid(format!(
-                    "table {:?} already exists: use --mode append or --mode overwrite",
-                    existing.name()
-                )));
-            }
-            (Err(error), _) if error.kind() == ErrorKind::NotFound && mode != ImportMode::Append => None,
-            (existing, _) => Some(existing?),
-        };
-        if let Some(existing) = &existing {
-            options.table = existing.schema().fields.iter().map(|field| field.as_ref().clone()).collect();
-            if !layout.partition_by.is_empty() {
-                self.check_partition_spec(&layout.partition_by).await?;
-            }
-        }
-        let mut reader = FileReader::guess(paths, options).await?;
-        loop {
-            let read_failed = Arc::new(AtomicBool::new(false));
-            let flag = read_failed.clone();
-            // When reading outruns writing nothing ever waits, and the caller could not cancel.
-            let batches = reader.stream().then(|batch| async {
-                tokio::task::yield_now().await;
-                batch
-            });
-            let data = Data::stream(batches.inspect_err(move |_| flag.store(true, Ordering::Relaxed)));
-            let outcome = match (&existing, mode) {
-                (None, _) => self.create(&reader.schema(), data, layout, false).await,
-                (_, ImportMode::Append) => self.append(data).await,
-                _ => self.overwrite(data, None, None).await,
+        layout: &'a Layout,
+    ) -> BoxFuture<'a, Result<Imported>> {
+        Box::pin(async move {
+            let existing = match (self.snapshot(None).await, mode) {
+                (Ok(existing), ImportMode::Create) => {
+                    return Err(Error::invalid(format!(
+                        "table {:?} already exists: use --mode append or --mode overwrite",
+                        existing.name()
+                    )));
+                }
+                (Err(error), _) if error.kind() == ErrorKind::NotFound && mode != ImportMode::Append => None,
+                (existing, _) => Some(existing?),
             };
-            if outcome.is_ok() || !reader.is_guess() || !read_failed.load(Ordering::Relaxed) {
-                return Ok(Imported { commit: outcome?, notes: reader.notes() });
+            if let Some(existing) = &existing {
+                options.table = existing.schema().fields.iter().map(|field| field.as_ref().clone()).collect();
+                if !layout.partition_by.is_empty() {
+                    self.check_partition_spec(&layout.partition_by).await?;
+                }
             }
-            reader = reader.settled().await?;
-        }
+            let mut reader = FileReader::guess(paths, options).await?;
+            loop {
+                let read_failed = Arc::new(AtomicBool::new(false));
+                let flag = read_failed.clone();
+                // When reading outruns writing nothing ever waits, and the caller could not cancel.
+                let batches = reader.stream().then(|batch| async {
+                    tokio::task::yield_now().await;
+                    batch
+                });
+                let data = Data::stream(batches.inspect_err(move |_| flag.store(true, Ordering::Relaxed)));
+                let outcome = match (&existing, mode) {
+                    (None, _) => self.create(&reader.schema(), data, layout, false).await,
+                    (_, ImportMode::Append) => self.append(data).await,
+                    _ => self.overwrite(data, None, None).await,
+                };
+                if outcome.is_ok() || !reader.is_guess() || !read_failed.load(Ordering::Relaxed) {
+                    return Ok(Imported { commit: outcome?, notes: reader.notes() });
+                }
+                reader = reader.settled().await?;
+            }
+        })
     }
 }

@@ -20,6 +20,11 @@ pub(crate) fn default_state() -> SessionState {
         let config = SessionConfig::new()
             .with_batch_size(32 << 10)
             .with_create_default_catalog_and_schema(false)
+            // Keys are often row numbers, for which an array beats a hash table. This one is 32 MB.
+            .set_usize("datafusion.execution.perfect_hash_join_small_build_threshold", 8 << 20)
+            // One shared table spares shuffling both sides, and keeps the probing side in order.
+            .set_usize("datafusion.optimizer.hash_join_single_partition_threshold", 128 << 20)
+            .set_usize("datafusion.optimizer.hash_join_single_partition_threshold_rows", 4 << 20)
             .set_str("datafusion.execution.time_zone", "UTC");
         let mut planners = SessionStateDefaults::default_expr_planners();
         planners.insert(0, Arc::new(arithmetic::Division));

@@ -147,7 +147,7 @@ impl Column {
                     direct::plain_row_bytes(data_type).filter(|_| chunk.encoding == Encoding::Plain);
                 let leaves =
                     chunk.leaves.iter().map(|leaf| pages::select(leaf, chunk.first_row, &rows, row_bytes));
-                wanted.push((chunk.encoding, leaves.collect::<Result<Vec<_>>>().map_err(blame)?, rows));
+                wanted.push((chunk, leaves.collect::<Result<Vec<_>>>().map_err(blame)?, rows));
             }
         }
         if wanted.is_empty() {
@@ -155,9 +155,9 @@ impl Column {
         }
         let leaves = wanted.iter_mut().flat_map(|(_, leaves, _)| leaves).collect();
         pages::fetch(&*self.source, leaves).await?;
-        let decoded = wanted.iter().map(|(encoding, leaves, rows)| match encoding {
+        let decoded = wanted.iter().map(|(chunk, leaves, rows)| match chunk.encoding {
             Encoding::Stock => stock::decode(data_type, leaves, rows),
-            _ => direct::decode(data_type, *encoding, &leaves[0]),
+            _ => direct::decode(data_type, chunk, &leaves[0]),
         });
         let array = arrays::concat(&decoded.collect::<Result<Vec<_>>>().map_err(blame)?)?;
         if array.len() == rows.len() { Ok(array) } else { Err(self.damaged("it has too few rows")) }

@@ -140,6 +140,9 @@ impl FileWriter {
         self.end_group().await?;
         while !self.encoding.is_empty() {
             self.place_next_group().await?;
+            if !self.encoding.is_empty() {
+                self.sink.write(std::mem::take(&mut self.unsent)).await?;
+            }
         }
         let page_map = map::write(&self.columns)?;
         let map = (self.offset, page_map.len() as u64);

@@ -1,6 +1,7 @@
 //! A table's columns. Data follows a field's id; its name is only a label.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::ArrayRef;
@@ -16,6 +17,7 @@ use crate::{Error, Result};
 pub const ROW_ID: &str = "_rowid";
 
 const RESERVED: [&str; 5] = [ROW_ID, "_pos", "_partitiontime", "_partitiondate", "_table_suffix"];
+const UNINDEXED_SEARCHES: u32 = 32;
 const MAX_COLUMNS: usize = 100_000;
 
 pub(crate) type FieldId = u32;
@@ -72,6 +74,8 @@ pub(crate) struct Schema {
     arrow: OnceLock<SchemaRef>,
     #[serde(skip)]
     by_name: OnceLock<HashMap<String, usize>>,
+    #[serde(skip)]
+    searches: AtomicU32,
 }
 
 impl Schema {
@@ -116,6 +120,13 @@ impl Schema {
     }
 
     pub fn find(&self, name: &str) -> Option<&Field> {
+        // A few searches of a wide schema cost less than indexing it.
+        if self.by_name.get().is_none()
+            && self.searches.fetch_add(1, Ordering::Relaxed) < UNINDEXED_SEARCHES
+            && let Some(field) = self.fields.iter().find(|field| field.name == name)
+        {
+            return Some(field);
+        }
         self.by_name().get(&fold_case(name)).map(|&index| &self.fields[index])
     }
 

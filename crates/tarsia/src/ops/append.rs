@@ -15,6 +15,8 @@ use crate::format::{Action, Field, Literal, Segment, State, fold_case};
 use crate::partition::Partitioning;
 use crate::{Data, Error, Monitor, Result, Transaction, arrays, cast, task};
 
+const YIELD_ROWS: usize = 1024;
+
 impl Transaction {
     /// Adds rows. A column may be left out only if it has a default or is filled by a backfill.
     /// Generated columns are always left out.
@@ -171,6 +173,10 @@ impl Appender {
     pub async fn write(&mut self, columns: Vec<ArrayRef>) -> Result<()> {
         let rows = columns[0].len();
         Monitor::add_rows(rows);
+        // Input that is always ready would otherwise leave no moment to cancel in.
+        if rows >= YIELD_ROWS {
+            tokio::task::yield_now().await;
+        }
         if self.state.definition.partition_by.is_empty() {
             return self.unpartitioned.write(&columns).await;
         }

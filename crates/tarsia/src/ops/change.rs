@@ -129,12 +129,19 @@ impl Transaction {
 
 /// A segment that changes have named.
 struct Slot {
+    id: SegmentId,
     segment: Arc<Segment>,
     deleted: RoaringBitmap,
     /// One bit for each position.
     claimed: Vec<u64>,
     /// The claimed positions that are to be deleted.
     deleting: RoaringBitmap,
+}
+
+impl Slot {
+    fn is_live(&self, position: u32) -> bool {
+        self.deleted.is_empty() || !self.deleted.contains(position)
+    }
 }
 
 /// A slot, a position in its segment, and the row of the change that names it.
@@ -174,12 +181,17 @@ impl Addresses {
         }
         let mut claims = Vec::with_capacity(rows.len());
         for (row, &address) in rows.values().iter().enumerate() {
-            let found = match self.by_id.get(&RowId(address).segment()) {
-                Some(&index) => Some((index, RowId(address).position())),
+            let (segment, position) = (RowId(address).segment(), RowId(address).position());
+            // Addresses tend to come in runs of one segment.
+            let last = claims
+                .last()
+                .map(|claim: &Claim| claim.0)
+                .filter(|&last| self.slots[last as usize].id == segment);
+            let found = match last.or_else(|| self.by_id.get(&segment).copied()) {
+                Some(index) => Some((index, position)),
                 None => self.resolve(RowId(address)).await?,
             };
-            let Some((index, position)) =
-                found.filter(|&(index, at)| !self.slots[index as usize].deleted.contains(at))
+            let Some((index, position)) = found.filter(|&(index, at)| self.slots[index as usize].is_live(at))
             else {
                 self.unmatched += 1;
                 continue;
@@ -220,6 +232,7 @@ impl Addresses {
                 (bitmap::read(&self.store, segment).await?, vec![0; (segment.rows as usize).div_ceil(64)]);
             self.by_id.insert(segment.id, self.slots.len() as u32);
             self.slots.push(Slot {
+                id: segment.id,
                 segment: segment.clone(),
                 deleted,
                 claimed,

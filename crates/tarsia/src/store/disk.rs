@@ -15,7 +15,11 @@ use crate::{Error, Result};
 /// Smaller files are cheaper to copy than to map.
 const MAP_FROM_BYTES: u64 = 128 << 10;
 /// How much is written before the disk is told to start on it.
-const WRITEBACK_BYTES: u64 = 512 << 10;
+const WRITEBACK_BYTES: u64 = 256 << 10;
+/// About the most that is written at once, so that the disk is not idle meanwhile.
+const WRITE_BYTES: usize = 2 << 20;
+/// Syncing less takes about as long as waking another thread to do it.
+const SMALL_BYTES: u64 = 256 << 10;
 
 /// Storage in a local directory: reads are memory-mapped, and writes are synced.
 #[derive(Debug)]
@@ -81,7 +85,7 @@ impl Storage for Disk {
         if mode == Put::Hint {
             return overwrite(&path, &bytes).map(|()| true).map_err(|error| failed(&path, error));
         }
-        blocking(path, move |path| {
+        blocking(path, bytes.len() as u64, move |path| {
             let published = publish(&staging, path, &bytes, mode);
             // A staging file that stays behind is only litter, which vacuum removes.
             let _ = fs::remove_file(&staging);
@@ -120,9 +124,20 @@ struct DiskSink {
 
 impl DiskSink {
     fn append(&mut self, parts: &[Bytes]) -> io::Result<()> {
-        let parts = parts.iter().filter(|part| !part.is_empty());
-        let mut slices: Vec<_> = parts.map(|part| IoSlice::new(part)).collect();
-        let mut rest = slices.as_mut_slice();
+        let (mut slices, mut bytes) = (Vec::new(), 0);
+        for piece in parts.iter().flat_map(|part| part.chunks(WRITE_BYTES)) {
+            slices.push(IoSlice::new(piece));
+            bytes += piece.len();
+            if bytes >= WRITE_BYTES {
+                self.write_all(&mut slices)?;
+                slices.clear();
+                bytes = 0;
+            }
+        }
+        self.write_all(&mut slices)
+    }
+
+    fn write_all(&mut self, mut rest: &mut [IoSlice]) -> io::Result<()> {
         while !rest.is_empty() {
             match self.file.write_vectored(rest) {
                 Ok(0) => return Err(ErrorKind::WriteZero.into()),
@@ -151,8 +166,8 @@ impl Sink for DiskSink {
     }
 
     async fn finish(self: Box<Self>) -> Result<()> {
-        let Self { path, file, .. } = *self;
-        blocking(path, move |path| file.sync_all().and_then(|()| sync_parent(path))).await
+        let Self { path, file, written, .. } = *self;
+        blocking(path, written, move |path| file.sync_all().and_then(|()| sync_parent(path))).await
     }
 }
 
@@ -217,8 +232,13 @@ fn sync_parent(path: &Path) -> io::Result<()> {
 
 async fn blocking<T: Send + 'static>(
     path: PathBuf,
+    bytes: u64,
     work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
 ) -> Result<T> {
+    // Outside a task this is the thread that waits in `block_on`, which holds up no worker.
+    if bytes < SMALL_BYTES && tokio::task::try_id().is_none() {
+        return work(&path).map_err(|error| failed(&path, error));
+    }
     let task = tokio::task::spawn_blocking(move || work(&path).map_err(|error| failed(&path, error)));
     task.await.map_err(|error| Error::storage(error.to_string()))?
 }

@@ -2,13 +2,14 @@
 
 use bitpacking::{BitPacker, BitPacker1x};
 
+use super::gather::Codec;
 use super::layout::Word;
+use super::unpack::{BATCH, unpack, unpack_one};
 use crate::format::varint::{self, Cursor};
 use crate::{Error, Result};
 
-/// Values that are packed together: a miniblock of deltas, or four groups of a run.
-const BATCH: usize = 32;
 const MINIBLOCKS: usize = 4;
+const BLOCK: usize = BATCH * MINIBLOCKS;
 
 pub(super) fn width_of(largest: u32) -> u8 {
     (u32::BITS - largest.leading_zeros()) as u8
@@ -46,42 +47,55 @@ pub(super) fn put_indices(indices: &[u32], out: &mut Vec<u8>) {
     out.truncate(end);
 }
 
-/// Appends the `count` indices that [`put_indices`] wrote.
-pub(super) fn read_indices(bytes: &[u8], count: usize, out: &mut Vec<u32>) -> Result<()> {
-    let input = &mut Cursor(bytes);
+/// The indices that [`put_indices`] wrote.
+pub(super) struct Indices;
+
+enum Run<'a> {
+    Repeated(u32),
+    Packed(&'a [u8], u8),
+}
+
+fn read_run(bytes: &[u8], count: usize) -> Result<Run<'_>> {
+    let mut input = Cursor(bytes);
     let (width, header) = (checked_width(input.byte()?)?, input.varint()?);
-    let (start, batch_bytes) = (out.len(), usize::from(width) * BATCH / 8);
-    if header & 1 == 0 {
-        let value = input.take(usize::from(width).div_ceil(8))?;
-        out.resize(start + count, value.iter().rfold(0, |value, &byte| value << 8 | u32::from(byte)));
-        return Ok(());
+    Ok(match header & 1 {
+        0 => Run::Repeated(unpack_one(input.take(usize::from(width).div_ceil(8))?, 32, 0)),
+        _ => Run::Packed(input.take(count.div_ceil(8) * usize::from(width))?, width),
+    })
+}
+
+impl Codec for Indices {
+    type Value = u32;
+
+    fn read(bytes: &[u8], count: usize, out: &mut Vec<u32>) -> Result<()> {
+        match read_run(bytes, count)? {
+            Run::Repeated(index) => out.resize(out.len() + count, index),
+            Run::Packed(packed, width) => unpack(packed, width, count, out),
+        }
+        Ok(())
     }
-    let packed = input.take(count.div_ceil(8) * usize::from(width))?;
-    out.resize(start + count, 0);
-    let (batches, rest) = out[start..].as_chunks_mut::<BATCH>();
-    let (whole, tail) = packed.split_at(batches.len() * batch_bytes);
-    for (index, batch) in batches.iter_mut().enumerate() {
-        BitPacker1x::new().decompress(&whole[index * batch_bytes..], batch, width);
+
+    fn picker(bytes: &[u8], count: usize) -> Result<Option<impl Fn(usize) -> u32>> {
+        let run = read_run(bytes, count)?;
+        Ok(Some(move |index| match run {
+            Run::Repeated(index) => index,
+            Run::Packed(packed, width) => unpack_one(packed, width, index),
+        }))
     }
-    let (mut padded, mut last) = ([0; 4 * BATCH], [0; BATCH]);
-    padded[..tail.len()].copy_from_slice(tail);
-    BitPacker1x::new().decompress(&padded, &mut last, width);
-    rest.copy_from_slice(&last[..rest.len()]);
-    Ok(())
 }
 
 /// Returns false, with `out` in no particular state, if a delta needs more than 32 bits.
 pub(super) fn put_deltas<W: Word>(values: &[W], out: &mut Vec<u8>) -> bool {
-    for number in [BATCH * MINIBLOCKS, MINIBLOCKS, values.len()] {
+    for number in [BLOCK, MINIBLOCKS, values.len()] {
         varint::put(out, number as u64);
     }
     varint::put_signed(out, values.first().map_or(0, |first| first.widen()));
     let word_mask = u64::MAX >> (64 - 8 * size_of::<W>());
-    for start in (1..values.len()).step_by(BATCH * MINIBLOCKS) {
-        let block = &values[start..values.len().min(start + BATCH * MINIBLOCKS)];
+    for start in (1..values.len()).step_by(BLOCK) {
+        let block = &values[start..values.len().min(start + BLOCK)];
         let deltas = || block.iter().zip(&values[start - 1..]).map(|(value, before)| value.minus(*before));
         let least = deltas().min().unwrap_or_default();
-        let (mut excess, mut any) = ([0; BATCH * MINIBLOCKS], 0);
+        let (mut excess, mut any) = ([0; BLOCK], 0);
         for (slot, delta) in excess.iter_mut().zip(deltas()) {
             let over = delta.minus(least).widen() as u64 & word_mask;
             any |= over;
@@ -102,33 +116,76 @@ pub(super) fn put_deltas<W: Word>(values: &[W], out: &mut Vec<u8>) -> bool {
     true
 }
 
-/// Appends the `count` values that [`put_deltas`] wrote, and leaves `input` just past them.
-pub(super) fn read_deltas<W: Word>(input: &mut Cursor, count: usize, out: &mut Vec<W>) -> Result<()> {
+/// The values that [`put_deltas`] wrote.
+pub(super) struct Deltas<W>(std::marker::PhantomData<W>);
+
+fn read_first<W: Word>(input: &mut Cursor, count: usize) -> Result<W> {
     let header = [input.varint()?, input.varint()?, input.varint()?];
-    if header != [BATCH * MINIBLOCKS, MINIBLOCKS, count].map(|number| number as u64) || count == 0 {
+    if header != [BLOCK, MINIBLOCKS, count].map(|number| number as u64) || count == 0 {
         return Err(Error::corrupt("a delta page has an unexpected header"));
     }
-    let mut value = W::wrap(input.signed()?);
-    out.push(value);
-    let (mut left, mut excess) = (count - 1, [0; BATCH]);
-    while left > 0 {
-        let least = W::wrap(input.signed()?);
-        for width in input.array::<MINIBLOCKS>()?.into_iter().take(left.div_ceil(BATCH)) {
-            let packed = input.take(usize::from(checked_width(width)?) * BATCH / 8)?;
-            BitPacker1x::new().decompress(packed, &mut excess, width);
-            let sums: [W; BATCH] = std::array::from_fn(|index| {
-                value = value.plus(least.plus(W::wrap(excess[index].into())));
-                value
-            });
-            if left >= BATCH {
-                out.extend_from_slice(&sums);
-            } else {
-                out.extend_from_slice(&sums[..left]);
-            }
-            left = left.saturating_sub(BATCH);
-        }
+    input.signed().map(W::wrap)
+}
+
+/// If the values rise in equal steps, as row numbers and equal lengths do: the first, the step,
+/// and what follows them.
+pub(super) fn read_steady<W: Word>(bytes: &[u8], count: usize) -> Result<Option<(W, W, &[u8])>> {
+    let mut input = Cursor(bytes);
+    let (first, blocks) = (read_first(&mut input, count)?, input.0);
+    let Some(more) = (count - 1).div_ceil(BLOCK).checked_sub(1) else {
+        return Ok(Some((first, W::default(), blocks)));
+    };
+    let (step, widths) = (W::wrap(input.signed()?), input.array::<MINIBLOCKS>()?);
+    // Every block is then the same few bytes.
+    let repeats = blocks.get(..more * (blocks.len() - input.0.len())).filter(|_| widths == [0; MINIBLOCKS]);
+    Ok(repeats.and_then(|repeats| input.0.strip_prefix(repeats)).map(|rest| (first, step, rest)))
+}
+
+/// Appends the `count` values, and returns what follows them.
+pub(super) fn read_deltas<'a, W: Word>(bytes: &'a [u8], count: usize, out: &mut Vec<W>) -> Result<&'a [u8]> {
+    if let Some((first, step, rest)) = read_steady::<W>(bytes, count)? {
+        let mut value = first.minus(step);
+        out.extend((0..count).map(move |_| {
+            value = value.plus(step);
+            value
+        }));
+        return Ok(rest);
     }
-    Ok(())
+    let mut input = Cursor(bytes);
+    let (mut last, end, mut excess) =
+        (read_first::<W>(&mut input, count)?, out.len() + count, Vec::with_capacity(BLOCK));
+    out.push(last);
+    while out.len() < end {
+        let (least, widths, left) =
+            (W::wrap(input.signed()?), input.array::<MINIBLOCKS>()?, BLOCK.min(end - out.len()));
+        excess.clear();
+        for same in widths[..left.div_ceil(BATCH)].chunk_by(|a, b| a == b) {
+            let (width, packed) = (checked_width(same[0])?, input.0);
+            input.take(same.len() * usize::from(width) * BATCH / 8)?;
+            unpack(packed, width, same.len() * BATCH, &mut excess);
+        }
+        out.extend(excess[..left].iter().map(move |&over| {
+            last = last.plus(least.plus(W::wrap(over.into())));
+            last
+        }));
+        last = out[out.len() - 1];
+    }
+    Ok(input.0)
+}
+
+impl<W: Word> Codec for Deltas<W> {
+    type Value = W;
+
+    fn read(bytes: &[u8], count: usize, out: &mut Vec<W>) -> Result<()> {
+        read_deltas(bytes, count, out).map(drop)
+    }
+
+    fn picker(bytes: &[u8], count: usize) -> Result<Option<impl Fn(usize) -> W>> {
+        let steady = read_steady::<W>(bytes, count)?;
+        Ok(steady.map(|(first, step, _)| {
+            move |index: usize| first.plus(W::wrap(step.widen().wrapping_mul(index as i64)))
+        }))
+    }
 }
 
 fn checked_width(width: u8) -> Result<u8> {

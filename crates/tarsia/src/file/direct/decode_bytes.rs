@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BinaryArray, NullBufferBuilder, StringArray};
-use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::array::{ArrayRef, BinaryArray, StringArray};
+use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow::datatypes::DataType;
 
 use super::bits;
-use super::decode::{append_validity, dictionary_indices, row_count, split_page, spread, wrong_encoding};
-use crate::file::map::Encoding;
+use super::decode::{dictionary_indices, wrong_encoding};
+use super::gather::{Validity, row_count, split_page, spread};
+use super::unpack::vectorized;
+use crate::file::GROUP_BYTES;
+use crate::file::map::{Chunk, Encoding};
 use crate::file::pages::{Part, Selected};
 use crate::format::varint::Cursor;
 use crate::rows::Rows;
@@ -25,10 +28,13 @@ struct Values {
     ascii: bool,
 }
 
-pub(super) fn decode(data_type: &DataType, encoding: Encoding, leaf: &Selected) -> Result<ArrayRef> {
-    let Values { offsets, data, nulls, ascii } = match (encoding, &leaf.dictionary) {
-        (Encoding::Dictionary, Some(dictionary)) => from_dictionary(dictionary, &leaf.parts)?,
-        (Encoding::Lengths | Encoding::LengthsLz4, _) => from_lengths(&leaf.parts)?,
+pub(super) fn decode(data_type: &DataType, chunk: &Chunk, leaf: &Selected) -> Result<ArrayRef> {
+    // The wanted rows' share of the chunk's bytes, less its offsets, and a little to spare.
+    let all_bytes = (chunk.decoded_bytes.saturating_sub(4 * u64::from(chunk.rows)) as usize).min(GROUP_BYTES);
+    let expected_bytes = all_bytes * row_count(&leaf.parts) / chunk.rows.max(1) as usize + 64;
+    let Values { offsets, data, nulls, ascii } = match (chunk.encoding, &leaf.dictionary) {
+        (Encoding::Dictionary, Some(dictionary)) => from_dictionary(dictionary, &leaf.parts, expected_bytes)?,
+        (Encoding::Lengths | Encoding::LengthsLz4, _) => from_lengths(&leaf.parts, expected_bytes)?,
         _ => return Err(wrong_encoding()),
     };
     if i32::try_from(data.len()).is_err() {
@@ -49,7 +55,7 @@ pub(super) fn decode(data_type: &DataType, encoding: Encoding, leaf: &Selected) 
 /// Appends the running sums of `lengths`, going on from the last offset.
 fn extend_offsets(offsets: &mut Vec<i32>, lengths: impl Iterator<Item = i32>) {
     let mut end = offsets.last().copied().unwrap_or(0);
-    offsets.extend(lengths.map(|length| {
+    offsets.extend(lengths.map(move |length| {
         end = end.wrapping_add(length);
         end
     }));
@@ -61,7 +67,7 @@ fn first_offset(rows: usize) -> Vec<i32> {
     offsets
 }
 
-fn from_dictionary(dictionary: &Part, parts: &[Part]) -> Result<Values> {
+fn from_dictionary(dictionary: &Part, parts: &[Part], expected_bytes: usize) -> Result<Values> {
     let input = &mut Cursor(dictionary.verified()?);
     let entry = |_| {
         let length = u32::from_le_bytes(input.array()?);
@@ -69,100 +75,142 @@ fn from_dictionary(dictionary: &Part, parts: &[Part]) -> Result<Values> {
     };
     let mut entries = (0..dictionary.page.rows).map(entry).collect::<Result<Vec<_>>>()?;
     entries.push(&[]);
-    let (indices, nulls) = dictionary_indices(parts, dictionary.page.rows)?;
-    let mut offsets = first_offset(indices.len());
-    let longest = entries.iter().map(|entry| entry.len()).max().unwrap_or(0);
-    let data = match longest {
-        ..=16 if entries.len() < indices.len() => copy_short::<16>(&entries, &indices, &mut offsets),
-        ..=32 if entries.len() < indices.len() => copy_short::<32>(&entries, &indices, &mut offsets),
-        _ => {
+    let (rows, null) = (row_count(parts), dictionary.page.rows);
+    let (mut offsets, mut data) = (first_offset(rows), Vec::with_capacity(expected_bytes));
+    let longest = entries.iter().map(|entry| entry.len()).max().filter(|_| entries.len() < rows);
+    let nulls = match longest {
+        Some(..=16) => copy_short::<16>(&entries, parts, &mut offsets, &mut data)?,
+        Some(..=32) => copy_short::<32>(&entries, parts, &mut offsets, &mut data)?,
+        _ => dictionary_indices(parts, null, null, |indices| {
             let values = indices.iter().map(|&index| entries[index as usize]);
             extend_offsets(&mut offsets, values.clone().map(|value| value.len() as i32));
-            let mut data = Vec::with_capacity(values.clone().map(<[u8]>::len).sum());
             values.for_each(|value| data.extend_from_slice(value));
-            data
-        }
+        })?,
     };
     Ok(Values { offsets, data, nulls, ascii: entries.iter().all(|entry| entry.is_ascii()) })
 }
 
 /// Copies `N` bytes for every value, each copy overwriting the excess of the one before, because
-/// a fixed-size copy is one instruction.
-fn copy_short<const N: usize>(entries: &[&[u8]], indices: &[u32], offsets: &mut Vec<i32>) -> Vec<u8> {
+/// a fixed-size copy is one instruction. No entry is longer than `N`.
+fn copy_short<const N: usize>(
+    entries: &[&[u8]],
+    parts: &[Part],
+    offsets: &mut Vec<i32>,
+    data: &mut Vec<u8>,
+) -> Result<Option<NullBuffer>> {
     let padded =
         |entry: &&[u8]| (std::array::from_fn(|at| entry.get(at).copied().unwrap_or(0)), entry.len() as u8);
     let table: Vec<([u8; N], u8)> = entries.iter().map(padded).collect();
-    let total: usize = indices.iter().map(|&index| usize::from(table[index as usize].1)).sum();
-    let mut data = Vec::<u8>::with_capacity(total + N);
-    let (start, mut end) = (data.as_mut_ptr(), 0);
-    offsets.extend(indices.iter().map(|&index| {
-        let (bytes, length) = &table[index as usize];
-        // SAFETY: `end` never passes `total`, and there is room for `N` bytes more.
-        unsafe { start.add(end).cast::<[u8; N]>().write(*bytes) };
-        end += usize::from(*length);
-        end as i32
-    }));
-    // SAFETY: no length is above `N`, so the copies have covered the first `total` bytes.
-    unsafe { data.set_len(total) };
-    data
+    let (table, null) = (table.as_slice(), table.len() - 1);
+    let entry = move |index: &u32| &table[*index as usize];
+    dictionary_indices(parts, null as u32, null as u32, |indices| {
+        // Short runs make it rare that the room has to be counted exactly.
+        for indices in indices.chunks(256) {
+            if data.capacity() - data.len() < (indices.len() + 1) * N {
+                data.reserve(indices.iter().map(|index| usize::from(entry(index).1)).sum::<usize>() + N);
+            }
+            let (start, len, before) = (data.as_mut_ptr(), data.len(), offsets[offsets.len() - 1]);
+            let mut end = len;
+            offsets.extend(indices.iter().map(move |index| {
+                let (bytes, length) = entry(index);
+                // SAFETY: there is room for all these values, and `N` bytes more.
+                unsafe { start.add(end).copy_from_nonoverlapping(bytes.as_ptr(), N) };
+                end += usize::from(*length);
+                end as i32
+            }));
+            // SAFETY: no length is above `N`, so the copies have covered that many bytes.
+            unsafe { data.set_len(len + offsets[offsets.len() - 1].wrapping_sub(before) as usize) };
+        }
+    })
 }
 
-fn from_lengths(parts: &[Part]) -> Result<Values> {
-    let total = row_count(parts);
-    let share = |part: &Part| {
-        part.page.raw_len.max(part.page.len) as usize * part.rows.len() / part.page.rows as usize
-    };
-    let mut data = Vec::with_capacity(parts.iter().map(share).sum::<usize>().min(1 << 30));
-    let (mut offsets, mut nulls, mut ascii) = (first_offset(total), NullBufferBuilder::new(total), true);
-    let (mut raw, mut dense, mut spread_out, mut starts) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+fn from_lengths(parts: &[Part], expected_bytes: usize) -> Result<Values> {
+    let (mut offsets, mut data) = (first_offset(row_count(parts)), Vec::with_capacity(expected_bytes));
+    let (mut nulls, mut ascii, mut raw, mut lengths) =
+        (Validity::new(parts), true, Vec::new(), Lengths::default());
     for part in parts {
         let (validity, bytes) = split_page(part)?;
-        append_validity(part, validity.as_ref(), &mut nulls);
-        let count = (part.page.rows - part.page.nulls) as usize;
+        nulls.append(part, validity.as_ref());
+        let (count, copied_from) = ((part.page.rows - part.page.nulls) as usize, data.len());
         if count == 0 {
             extend_offsets(&mut offsets, std::iter::repeat_n(0, part.rows.len()));
             continue;
         }
-        let mut input = Cursor(decompress(bytes, part.page.raw_len as usize, &mut raw)?);
-        dense.clear();
-        bits::read_deltas::<i32>(&mut input, count, &mut dense)?;
-        let bytes = input.0;
+        let bytes = decompress(bytes, part.page.raw_len as usize, &mut raw)?;
+        match bits::read_steady::<i32>(bytes, count)? {
+            Some((length @ 0.., 0, bytes))
+                if validity.is_none() && length as usize * count == bytes.len() =>
+            {
+                copy_rows(part, bytes, move |row| row * length as usize, &mut offsets, &mut data);
+            }
+            _ => {
+                let (bytes, starts) = lengths.read(bytes, count, validity.as_ref())?;
+                copy_rows(part, bytes, move |row| starts[row] as usize, &mut offsets, &mut data);
+            }
+        }
+        ascii = ascii && vectorized(|| data[copied_from..].iter().fold(0, |any, byte| any | byte)).is_ascii();
+    }
+    Ok(Values { offsets, data, nulls: nulls.finish(), ascii })
+}
+
+/// `start` says where in `bytes` a row of the page starts, or the last one ends.
+#[inline]
+fn copy_rows(
+    part: &Part,
+    bytes: &[u8],
+    start: impl Fn(usize) -> usize + Copy,
+    offsets: &mut Vec<i32>,
+    data: &mut Vec<u8>,
+) {
+    match &part.rows {
+        Rows::Range(rows) => {
+            let (first, end) = ((rows.start - part.origin) as usize, (rows.end - part.origin) as usize);
+            let shift = data.len().wrapping_sub(start(first));
+            data.extend_from_slice(&bytes[start(first)..start(end)]);
+            offsets.extend((first + 1..end + 1).map(move |row| start(row).wrapping_add(shift) as i32));
+        }
+        Rows::Picks(picks) => {
+            offsets.extend(picks.iter().map(|row| (row - part.origin) as usize).map(|row| {
+                data.extend_from_slice(&bytes[start(row)..start(row + 1)]);
+                data.len() as i32
+            }))
+        }
+    }
+}
+
+/// Room to decode one page's lengths in.
+#[derive(Default)]
+struct Lengths {
+    of_values: Vec<i32>,
+    of_rows: Vec<i32>,
+    starts: Vec<i32>,
+}
+
+impl Lengths {
+    /// The bytes after the lengths, and where in them each row starts and the last one ends.
+    fn read<'a>(
+        &mut self,
+        page: &'a [u8],
+        count: usize,
+        validity: Option<&BooleanBuffer>,
+    ) -> Result<(&'a [u8], &[i32])> {
+        self.of_values.clear();
+        let bytes = bits::read_deltas::<i32>(page, count, &mut self.of_values)?;
         // As unsigned, a negative length is larger than any page.
-        if dense.iter().map(|&length| u64::from(length as u32)).sum::<u64>() != bytes.len() as u64
-            || bytes.len() > i32::MAX as usize
-        {
+        let total = vectorized(|| self.of_values.iter().map(|&length| u64::from(length as u32)).sum::<u64>());
+        if total != bytes.len() as u64 || total > i32::MAX as u64 {
             return Err(Error::corrupt("a page's lengths do not add up"));
         }
-        let lengths = match &validity {
-            None => &dense,
-            Some(validity) => {
-                spread_out.clear();
-                spread(&mut dense, validity, 0, &mut spread_out);
-                &spread_out
-            }
-        };
-        let copied_from = data.len();
-        match &part.rows {
-            Rows::Range(rows) => {
-                let (before, wanted) = lengths.split_at((rows.start - part.origin) as usize);
-                let bytes_of = |lengths: &[i32]| lengths.iter().sum::<i32>() as usize;
-                data.extend_from_slice(&bytes[bytes_of(before)..][..bytes_of(&wanted[..rows.len()])]);
-                extend_offsets(&mut offsets, wanted[..rows.len()].iter().copied());
-            }
-            Rows::Picks(picks) => {
-                starts.clear();
-                starts.push(0);
-                extend_offsets(&mut starts, lengths.iter().copied());
-                let rows = picks.iter().map(|row| (row - part.origin) as usize);
-                rows.clone().for_each(|row| {
-                    data.extend_from_slice(&bytes[starts[row] as usize..starts[row + 1] as usize])
-                });
-                extend_offsets(&mut offsets, rows.map(|row| lengths[row]));
-            }
+        self.of_rows.clear();
+        match validity {
+            Some(validity) => spread(&mut self.of_values, validity, 0, &mut self.of_rows),
+            None => std::mem::swap(&mut self.of_values, &mut self.of_rows),
         }
-        ascii = ascii && data[copied_from..].is_ascii();
+        self.starts.clear();
+        self.starts.push(0);
+        extend_offsets(&mut self.starts, self.of_rows.iter().copied());
+        Ok((bytes, &self.starts))
     }
-    Ok(Values { offsets, data, nulls: nulls.finish().filter(|nulls| nulls.null_count() > 0), ascii })
 }
 
 fn decompress<'a>(bytes: &'a [u8], raw_len: usize, scratch: &'a mut Vec<u8>) -> Result<&'a [u8]> {

@@ -4,6 +4,10 @@ use std::hash::Hash;
 
 use foldhash::{HashMap, HashMapExt, HashSet};
 
+use super::layout::Word;
+use super::unpack::vectorized;
+
+const MAX_RANGE: i64 = 1 << 14;
 const SAMPLE: usize = 1024;
 /// A dictionary is given up once it has an entry for one value in this many.
 const LEAST_REPEATS: usize = 3;
@@ -56,6 +60,18 @@ pub(super) fn build<V: Hash + Eq + Copy>(
         });
     }
     Some(Dictionary { entries, indices })
+}
+
+/// Every number from the least value to the greatest, if so many entries pay.
+pub(super) fn of_range<W: Word>(values: &[W], pays: impl Fn(usize) -> bool) -> Option<Dictionary<W>> {
+    let bounds = |(least, most): (W, W), value: &W| (least.min(*value), most.max(*value));
+    let first = *values.first()?;
+    let (least, most) = vectorized(|| values.iter().fold((first, first), bounds));
+    let size = most.widen().checked_sub(least.widen()).filter(|&span| span < MAX_RANGE)? + 1;
+    pays(size as usize).then(|| Dictionary {
+        entries: (0..size).map(|index| least.plus(W::wrap(index))).collect(),
+        indices: vectorized(|| values.iter().map(|value| value.minus(least).widen() as u32).collect()),
+    })
 }
 
 /// What a dictionary of `entries` and indices for `len` values would take.

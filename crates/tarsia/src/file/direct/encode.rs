@@ -1,11 +1,13 @@
 //! Choosing an encoding for a chunk, and encoding fixed-width values.
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder};
-use arrow::buffer::{Buffer, ScalarBuffer};
+use arrow::buffer::{NullBuffer, ScalarBuffer};
 use arrow::datatypes::DataType;
 use bytes::Bytes;
 
-use super::layout::{Layout, Word, to_words};
+use super::decode::primitive;
+use super::dictionary::Dictionary;
+use super::layout::{Layout, Word, from_words, to_words};
 use super::page::{LeafBuilder, Span, spans};
 use super::{PAGE_ROWS, bits, dictionary, encode_bytes};
 use crate::Result;
@@ -15,17 +17,20 @@ use crate::format::Stats;
 
 /// `None` if the array needs the stock encoder.
 pub(in crate::file) fn encode(array: &ArrayRef) -> Result<Option<(Encoding, EncodedLeaf, Stats)>> {
-    let mut stats = None;
-    let builder = match Layout::of(array.data_type()) {
+    let encoded = match Layout::of(array.data_type()) {
         None => None,
-        Some(Layout::Bool) => Some(encode_bools(array)),
-        Some(Layout::Word4) => Some(encode_words::<i32>(array)),
-        Some(Layout::Word8) => Some(encode_words::<i64>(array)),
-        Some(Layout::Vector { size, item_bytes }) => encode_vectors(array, size, item_bytes),
-        Some(Layout::Bytes) => Some(encode_bytes::encode(array, &mut stats)?),
+        Some(Layout::Bool) => Some((encode_bools(array), Stats::of(array))),
+        Some(Layout::Word4) => Some(encode_words::<i32>(array)?),
+        Some(Layout::Word8) => Some(encode_words::<i64>(array)?),
+        Some(Layout::Vector { size, item_bytes }) => {
+            encode_vectors(array, size, item_bytes).zip(Some(Stats::of(array)))
+        }
+        Some(Layout::Bytes) => Some(encode_bytes::encode(array)?),
     };
-    let finished = builder.map(LeafBuilder::finish);
-    Ok(finished.map(|(encoding, leaf)| (encoding, leaf, stats.unwrap_or_else(|| Stats::of(array)))))
+    Ok(encoded.map(|(builder, stats)| {
+        let (encoding, leaf) = builder.finish();
+        (encoding, leaf, Stats { may_have_nulls: array.null_count() > 0, ..stats })
+    }))
 }
 
 pub(super) fn small_pages(array: &dyn Array) -> Vec<Span> {
@@ -62,35 +67,64 @@ fn encode_bools(array: &ArrayRef) -> LeafBuilder {
     builder
 }
 
-fn encode_words<W: Word>(array: &ArrayRef) -> LeafBuilder {
-    let mut values = to_words::<W>(array);
-    if let Some(nulls) = array.nulls().filter(|nulls| nulls.null_count() > 0) {
-        let mut valid = Vec::with_capacity(nulls.len() - nulls.null_count());
-        valid.extend(nulls.valid_indices().map(|row| values[row]));
-        values = valid.into();
-    }
+/// The bounds come from the values that are not NULL, or from the dictionary, which is quicker.
+fn encode_words<W: Word>(array: &ArrayRef) -> Result<(LeafBuilder, Stats)> {
+    let all = to_words::<W>(array);
+    let values = match array.nulls().filter(|nulls| nulls.null_count() > 0) {
+        Some(nulls) if nulls.null_count() == nulls.len() => all.slice(0, 0),
+        Some(nulls) => valid_values(&all, nulls),
+        None => all,
+    };
+    let stats_of = |values: &ScalarBuffer<W>| {
+        Ok(Stats::of(&primitive(
+            array.data_type(),
+            values.len(),
+            from_words(values.clone(), array.data_type()),
+            None,
+        )?))
+    };
     // Plain costs nothing to decode, so another encoding has to save a good share.
     let mut best = values.len() * size_of::<W>() * 3 / 4;
-    let delta_bytes = (!array.data_type().is_floating()).then(|| estimate_deltas(&values)).flatten();
-    let delta_bytes = delta_bytes.filter(|&bytes| bytes < best);
+    let delta_bytes = (!array.data_type().is_floating())
+        .then(|| estimate_deltas(&values))
+        .flatten()
+        .filter(|&bytes| bytes < best);
+    let pays = |entries, best| dictionary::encoded_bytes(values.len(), entries, size_of::<W>()) < best;
+    let mut built = None;
     if let Some(bytes) = delta_bytes {
-        // And building a dictionary is slower than taking differences.
+        // Numbering a small range needs no hashing, and unlike deltas it lets a reader pick rows.
+        built = dictionary::of_range(&values, |entries| pays(entries, best.min(bytes * 3 / 2)));
         best = bytes * 2 / 3;
     }
-    let pays = |entries| dictionary::encoded_bytes(values.len(), entries, size_of::<W>()) < best;
-    let expected = pays(4).then(|| dictionary::estimate(values.len(), |row| values[row])).flatten();
-    let built = expected
-        .filter(|&entries| pays(entries))
-        .and_then(|entries| dictionary::build(values.iter().copied(), entries));
-    if let Some(built) = built.filter(|built| pays(built.entries.len())) {
-        return dictionary_pages(
-            array,
-            built.entries.len(),
-            Buffer::from_vec(built.entries).into(),
-            &built.indices,
-        );
+    if built.is_none() && pays(4, best) {
+        let expected =
+            dictionary::estimate(values.len(), |row| values[row]).filter(|&entries| pays(entries, best));
+        built = expected
+            .and_then(|entries| dictionary::build(values.iter().copied(), entries))
+            .filter(|built| pays(built.entries.len(), best));
     }
-    delta_bytes.and_then(|_| delta_pages(array, &values)).unwrap_or_else(|| plain_pages(array, &values))
+    let Some(Dictionary { entries, indices }) = built else {
+        let builder = delta_bytes
+            .and_then(|_| delta_pages(array, &values))
+            .unwrap_or_else(|| plain_pages(array, &values));
+        return stats_of(&values).map(|stats| (builder, stats));
+    };
+    let entries = ScalarBuffer::from(entries);
+    stats_of(&entries)
+        .map(|stats| (dictionary_pages(array, entries.len(), entries.into_inner().into(), &indices), stats))
+}
+
+fn valid_values<W: Word>(values: &[W], nulls: &NullBuffer) -> ScalarBuffer<W> {
+    // Every value is written, and the next one overwrites it if it is NULL, so nothing branches.
+    let (mut valid, mut next) = (vec![W::default(); values.len() - nulls.null_count() + 1], 0);
+    for (values, word) in values.chunks(64).zip(nulls.inner().bit_chunks().iter_padded()) {
+        for (bit, value) in values.iter().enumerate() {
+            valid[next] = *value;
+            next += (word >> bit & 1) as usize;
+        }
+    }
+    valid.pop();
+    valid.into()
 }
 
 /// Scales up the size of a few stretches.

@@ -3,8 +3,10 @@
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray};
 use arrow::datatypes::DataType;
 
+use super::dictionary::Dictionary;
 use super::encode::dictionary_pages;
 use super::page::{LeafBuilder, Span, spans};
+use super::unpack::vectorized;
 use super::{PAGE_ROWS, bits, dictionary};
 use crate::file::map::Encoding;
 use crate::format::Stats;
@@ -17,8 +19,7 @@ const DICTIONARY_BYTES: usize = 1 << 20;
 const SAMPLE_BYTES: usize = 16 << 10;
 const MAX_VALUE_BYTES: usize = 1 << 30;
 
-/// Sets `stats` if they come cheaper than from the array.
-pub(super) fn encode(array: &ArrayRef, stats: &mut Option<Stats>) -> Result<LeafBuilder> {
+pub(super) fn encode(array: &ArrayRef) -> Result<(LeafBuilder, Stats)> {
     let binary = arrays::convert(array, &DataType::Binary)?;
     let array = binary.as_binary::<i32>();
     let valid: Option<Vec<u32>> = array
@@ -32,11 +33,11 @@ pub(super) fn encode(array: &ArrayRef, stats: &mut Option<Stats>) -> Result<Leaf
         spans(array.len(), array.nulls(), |_| array.len())
             .iter()
             .for_each(|span| builder.page(span, Default::default()));
-        return Ok(builder);
+        return Ok((builder, Stats::EMPTY));
     }
 
     let built = dictionary::estimate(count, value)
-        .and_then(|entries| dictionary::build((0..count).map(value), entries));
+        .and_then(|entries| build_dictionary(array, valid.as_deref(), entries));
     let fits = |entries: &[&[u8]]| entries.iter().map(|entry| entry.len()).sum::<usize>() <= DICTIONARY_BYTES;
     if let Some(built) = built.filter(|built| fits(&built.entries)) {
         let mut values = Vec::new();
@@ -44,9 +45,8 @@ pub(super) fn encode(array: &ArrayRef, stats: &mut Option<Stats>) -> Result<Leaf
             values.extend((entry.len() as u32).to_le_bytes());
             values.extend_from_slice(entry);
         }
-        let of_entries = Stats::of(&BinaryArray::from_iter_values(&built.entries));
-        *stats = Some(Stats { may_have_nulls: valid.is_some(), ..of_entries });
-        return Ok(dictionary_pages(array, built.entries.len(), values.into(), &built.indices));
+        let stats = Stats::of(&BinaryArray::from_iter_values(&built.entries));
+        return Ok((dictionary_pages(array, built.entries.len(), values.into(), &built.indices), stats));
     }
 
     let offsets = array.value_offsets();
@@ -59,7 +59,40 @@ pub(super) fn encode(array: &ArrayRef, stats: &mut Option<Stats>) -> Result<Leaf
     for span in spans(array.len(), array.nulls(), page_end) {
         builder.page(&span, lengths_page(array, &span, value)?.into());
     }
-    Ok(builder)
+    Ok((builder, Stats::of(array)))
+}
+
+/// `valid` lists the rows that are not NULL, if any is.
+fn build_dictionary<'a>(
+    array: &'a BinaryArray,
+    valid: Option<&[u32]>,
+    expected: usize,
+) -> Option<Dictionary<&'a [u8]>> {
+    let (offsets, data) = (array.value_offsets(), array.value_data());
+    let rows = (0..valid.map_or(array.len(), <[u32]>::len))
+        .map(|index| valid.map_or(index, |valid| valid[index] as usize));
+    if !vectorized(|| offsets.windows(2).fold(true, |short, pair| short & (pair[1] - pair[0] < 16))) {
+        return dictionary::build(rows.map(|row| array.value(row)), expected);
+    }
+    // A short value and its length make one number, which hashes and compares without a loop.
+    let number = |row: usize| {
+        let (rest, length) = (&data[offsets[row] as usize..], (offsets[row + 1] - offsets[row]) as u32);
+        let bytes = rest
+            .first_chunk()
+            .copied()
+            .unwrap_or_else(|| std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0)));
+        u128::from_le_bytes(bytes) & ((1 << (8 * length)) - 1) | u128::from(length) << 120
+    };
+    let Dictionary { entries: numbers, indices } = dictionary::build(rows.clone().map(number), expected)?;
+    let mut entries = Vec::with_capacity(numbers.len());
+    for (row, &index) in rows.zip(&indices) {
+        if index as usize == entries.len() {
+            entries.push(array.value(row));
+        } else if entries.len() == numbers.len() {
+            break;
+        }
+    }
+    Some(Dictionary { entries, indices })
 }
 
 /// Whether LZ4 saves enough of a sample to be worth its time at every read.

@@ -14,8 +14,10 @@ mod decode_bytes;
 mod dictionary;
 mod encode;
 mod encode_bytes;
+mod gather;
 mod layout;
 mod page;
+mod unpack;
 
 pub(super) use decode::decode;
 pub(super) use encode::encode;
