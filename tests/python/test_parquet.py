@@ -135,7 +135,7 @@ def test_other_readers(
                 .equals(expected[field.name])
             ):
                 wrong[field.name] = "other values"
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001
             wrong[field.name] = str(error)
     assert wrong == {}
 
