@@ -25,10 +25,11 @@ class Arithmetic:
 
     def evaluate(self, rows: pa.Table) -> pa.ChunkedArray:
         left = rows[self.left]
-        if isinstance(self.right, str):
-            right = rows[self.right]
-        else:
-            right = pa.scalar(self.right, left.type)
+        right = (
+            rows[self.right]
+            if isinstance(self.right, str)
+            else pa.scalar(self.right, left.type)
+        )
         return (pc.add if self.operator == "+" else pc.multiply)(left, right)
 
 

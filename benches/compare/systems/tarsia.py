@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+
 import tarsia
 
 from ..expressions import Arithmetic, Between

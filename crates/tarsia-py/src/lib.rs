@@ -1,5 +1,6 @@
 //! `tarsia._native`, on which the typed wrappers in `python/tarsia` stand.
 
+mod backfill;
 mod call;
 mod connection;
 mod error;
@@ -36,6 +37,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<connection::Connection>()?;
     module.add_class::<connection::Outcome>()?;
     module.add_class::<export::Batches>()?;
+    module.add_class::<table::Changes>()?;
     module.add_class::<import::Input>()?;
     module.add_class::<reader::Reader>()?;
     module.add_class::<snapshot::Scan>()?;

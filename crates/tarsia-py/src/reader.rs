@@ -57,6 +57,12 @@ impl Reader {
         Ok(Batches { schema: self.schema.clone(), batches })
     }
 
+    /// Returns the number of rows.
+    fn write_file(&self, py: Python<'_>, path: std::path::PathBuf, format: Option<&str>) -> PyResult<u64> {
+        let batches = std::mem::replace(self.take()?.get_mut().or_raise()?, futures::stream::empty().boxed());
+        Ok(run(py, tarsia_sql::export(self.schema.clone(), batches, &path, format))?.rows)
+    }
+
     /// A stream that any thread can read without the GIL.
     fn export<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
         let mut stream = self.take()?;

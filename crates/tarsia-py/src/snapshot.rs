@@ -54,6 +54,15 @@ impl Snapshot {
         SqlTable::files(self.engine()?).map(Into::into).or_raise()
     }
 
+    fn pending_rows(&self, py: Python<'_>, column: &str) -> PyResult<Option<u64>> {
+        run(py, self.engine()?.pending_rows(column))
+    }
+
+    fn describe(&self, py: Python<'_>, most_columns: Option<usize>) -> PyResult<String> {
+        let (table, snapshot) = self.0.get().or_raise()?;
+        run(py, tarsia_cli::describe(&table.handle().or_raise()?, snapshot, most_columns))
+    }
+
     fn allows_full_scan(&self) -> PyResult<bool> {
         Ok(self.engine()?.check_required_filter(&Filter::ALL).is_ok())
     }
@@ -105,6 +114,11 @@ impl Scan {
     fn open(&self, py: Python<'_>) -> PyResult<Reader> {
         let batches = run(py, async { self.0.get()?.stream() })?;
         Ok(Reader::new(batches.schema().clone(), batches.boxed()))
+    }
+
+    fn mixed(&self, seed: Option<u64>, shard: Option<(usize, usize)>) -> PyResult<Self> {
+        let scan = seed.into_iter().fold(self.0.get().or_raise()?.clone(), tarsia::Scan::shuffle);
+        Ok(Self(Owned::new(shard.into_iter().fold(scan, |scan, (rank, count)| scan.shard(rank, count)))))
     }
 
     fn count(&self, py: Python<'_>) -> PyResult<u64> {

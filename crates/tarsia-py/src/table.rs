@@ -7,11 +7,13 @@ use pyo3::prelude::*;
 use tarsia::{Commit, Error, Optimize, Version};
 use tarsia_sql::{Keyed, Layout, SqlTable};
 
+use crate::backfill::Request;
 use crate::call::run;
 use crate::error::{OrRaise, exception};
 use crate::export::Batches;
 use crate::import::Input;
 use crate::process::Owned;
+use crate::reader::Reader;
 use crate::snapshot::Snapshot;
 
 type Pairs = Vec<(String, String)>;
@@ -56,6 +58,18 @@ impl Table {
 
     fn sql(&self) -> PyResult<&SqlTable> {
         self.0.get().or_raise()
+    }
+}
+
+/// A change feed, which can be read any number of times.
+#[pyclass(frozen, module = "tarsia._native")]
+pub(crate) struct Changes(Owned<tarsia::ChangeFeed>);
+
+#[pymethods]
+impl Changes {
+    fn open(&self) -> PyResult<Reader> {
+        let feed = self.0.get().or_raise()?;
+        Ok(Reader::new(feed.schema().clone(), feed.stream()))
     }
 }
 
@@ -119,8 +133,29 @@ impl Table {
         run(py, self.sql()?.update(&values, filter)).map(written)
     }
 
-    fn add_columns(&self, py: Python<'_>, values: Pairs) -> PyResult<Written> {
-        run(py, self.sql()?.add_columns(&values)).map(written)
+    fn add_columns(&self, py: Python<'_>, values: Pairs, generated: bool) -> PyResult<Written> {
+        match generated {
+            true => run(py, self.sql()?.add_generated_columns(&values)).map(written),
+            false => run(py, self.sql()?.add_columns(&values)).map(written),
+        }
+    }
+
+    fn backfill(&self, py: Python<'_>, request: Request<'_>) -> PyResult<Written> {
+        request.run(py, self.sql()?).map(written)
+    }
+
+    fn changes(
+        &self,
+        py: Python<'_>,
+        after: Option<u64>,
+        to: Option<u64>,
+        columns: Option<Vec<String>>,
+    ) -> PyResult<Changes> {
+        let names: Option<Vec<_>> = columns.as_ref().map(|names| names.iter().map(String::as_str).collect());
+        Ok(Changes(Owned::new(run(
+            py,
+            self.sql()?.handle().or_raise()?.changes(after, to, names.as_deref()),
+        )?)))
     }
 
     fn add_columns_from(

@@ -17,11 +17,12 @@ from .errors import (
     TarsiaError,
     Unsupported,
 )
-from .results import Result, Rows, VacuumResult, Verification, WriteResult
+from .results import Changes, Result, Rows, VacuumResult, Verification, WriteResult
 from .scan import Scan
 from .table import Table
 
 __all__ = [
+    "Changes",
     "Conflict",
     "Corrupt",
     "Database",

@@ -175,3 +175,10 @@ def to_polars(table: pa.Table) -> pl.DataFrame:
     import polars as pl
 
     return pl.DataFrame(table)
+
+
+def to_numpy(values: pa.Array) -> Any:
+    if pa.types.is_fixed_size_list(values.type) and not values.null_count:
+        items = to_numpy(values.flatten())
+        return items.reshape(len(values), values.type.list_size, *items.shape[1:])
+    return values.to_numpy(zero_copy_only=False)

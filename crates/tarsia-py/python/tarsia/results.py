@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -104,11 +105,42 @@ class Rows(ABC):
 
         return pa.RecordBatchReader.from_batches(pa.schema(reader.schema()), batches())
 
+    def to_numpy_batches(self) -> Iterator[dict[str, Any]]:
+        """Streams the rows as NumPy arrays by column. A vector column is two-dimensional.
+
+        Numbers and vectors without NULLs are not copied, and are read-only.
+        """
+        for batch in self.to_batches():
+            yield dict(
+                zip(
+                    batch.schema.names,
+                    map(_convert.to_numpy, batch.columns),
+                    strict=True,
+                )
+            )
+
+    def export(self, path: str | os.PathLike[str], format: str | None = None) -> int:
+        """Writes the rows to a local file, and returns how many they are.
+
+        The format is `parquet`, `csv`, `tsv`, `jsonl` or `xlsx`; by default the name says.
+        """
+        return self._open().write_file(os.fspath(path), format)
+
     def __arrow_c_schema__(self) -> object:
         return self._read_schema().__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self._open().export()
+
+
+class Changes(Rows):
+    """What some versions of a table changed. See `Table.changes`."""
+
+    def __init__(self, feed: _native.Changes) -> None:
+        self._feed = feed
+
+    def _open(self) -> _native.Reader:
+        return self._feed.open()
 
 
 class Result(Rows):

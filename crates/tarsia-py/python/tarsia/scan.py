@@ -15,7 +15,7 @@ from .results import Rows
 
 
 class Scan(Rows):
-    """A read of the version at which it was made, in the table's order. See `Table.scan`.
+    """A read of the version at which it was made. See `Table.scan`.
 
     It can be pickled, and used in a forked process.
     """
@@ -28,12 +28,20 @@ class Scan(Rows):
         params: Params | None = None,
         batch_size: int | None = None,
         limit: int | None = None,
+        seed: int | None = None,
+        shard: tuple[int, int] | None = None,
     ) -> None:
         if batch_size is not None and batch_size < 1:
             raise InvalidInput(f"the batch size must be at least 1, not {batch_size}")
         if limit is not None and limit < 0:
             raise InvalidInput(f"the limit must be at least 0, not {limit}")
+        if seed is not None and not 0 <= seed < 1 << 64:
+            raise InvalidInput(f"the seed must be from 0 to 2**64 - 1, not {seed}")
+        if shard is not None and not (len(shard) == 2 and 0 <= shard[0] < shard[1]):
+            raise InvalidInput(f"a shard is (rank, n) with 0 <= rank < n, not {shard}")
         self._source = source
+        self._seed = seed
+        self._shard = None if shard is None else (shard[0], shard[1])
         self._columns = None if columns is None else as_names(columns)
         self._filter = filter
         self._params: pa.RecordBatch | None = as_row(params)
@@ -56,6 +64,8 @@ class Scan(Rows):
             scan = self._source.snapshot.scan(
                 self._columns, self._filter, self._params, self._batch_size, self._limit
             )
+            if self._seed is not None or self._shard is not None:
+                scan = scan.mixed(self._seed, self._shard)
             self._planned = (os.getpid(), scan)
         return self._planned[1]
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import html
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Literal
 
 import pyarrow as pa
 
-from . import _native
+from . import _backfill, _native
 from ._arguments import (
     NameMap,
     Names,
@@ -24,7 +25,7 @@ from ._arguments import (
 from ._convert import Data, as_input, as_table, to_arrow
 from ._pinned import Pinned
 from .errors import InvalidInput
-from .results import Rows, VacuumResult, Verification, WriteResult
+from .results import Changes, Rows, VacuumResult, Verification, WriteResult
 from .scan import Scan
 
 if TYPE_CHECKING:
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     import pyarrow.dataset
 
     from .database import Database
+
+NOTEBOOK_COLUMNS = 40
 
 
 class Table(Rows):
@@ -81,6 +84,9 @@ class Table(Rows):
         batch_size: int | None = None,
         *,
         limit: int | None = None,
+        shuffle: bool = False,
+        seed: int | None = None,
+        shard: tuple[int, int] | None = None,
         params: Params | None = None,
     ) -> Scan:
         """Plans a read, pinned to the present version.
@@ -90,8 +96,16 @@ class Table(Rows):
             filter: Keeps the rows for which it is true.
             batch_size: The most rows in a batch.
             limit: The most rows in all.
+            shuffle: Mixes the rows, in bounded memory. Otherwise they keep the table's order.
+            seed: Decides the shuffled order, and is 0 by default. Change it for each epoch.
+            shard: `(rank, n)`. With one seed, the n shards have every row exactly once.
         """
-        return Scan(self._pin(), columns, filter, params, batch_size, limit)
+        if seed is not None and not shuffle:
+            raise InvalidInput("a seed needs shuffle=True")
+        seed = (seed or 0) if shuffle else None
+        return Scan(
+            self._pin(), columns, filter, params, batch_size, limit, seed, shard
+        )
 
     def count_rows(
         self, filter: str | None = None, *, params: Params | None = None
@@ -122,7 +136,8 @@ class Table(Rows):
         partition_by: Names | None = None,
         request_id: str | None = None,
     ) -> WriteResult:
-        """Adds rows. Columns match by name, and only those with a default may be left out.
+        """Adds rows. Columns match by name, and only those with a default or a backfill
+        may be left out. Generated columns always are.
 
         With `partition_by`, it fails unless the table is partitioned just so.
         """
@@ -203,6 +218,7 @@ class Table(Rows):
         on: NameMap | None = None,
         columns: NameMap | None = None,
         *,
+        generated: bool = False,
         params: Params | None = None,
         request_id: str | None = None,
     ) -> WriteResult:
@@ -210,14 +226,95 @@ class Table(Rows):
 
         Without `on`, `source` maps each new name to an expression, as in `update`. With
         it, `source` is data to join as in `update_from`, and other rows get NULL.
+        With `generated`, every later write keeps the columns equal to their expressions.
         """
+        if generated and (on is not None or params):
+            raise InvalidInput(
+                "a generated column depends on its row alone: no `on` or `params`"
+            )
         if on is not None:
             writer = self._writer(request_id)
             return WriteResult(*writer.add_columns_from(*_keyed(source, on, columns)))
         if columns is not None or not isinstance(source, Mapping):
             raise InvalidInput("to add columns from data, name its key with `on`")
         expressions, params = as_expressions(source, params)
-        return WriteResult(*self._writer(request_id, params).add_columns(expressions))
+        return WriteResult(
+            *self._writer(request_id, params).add_columns(expressions, generated)
+        )
+
+    def backfill(
+        self,
+        columns: Names,
+        fn: _backfill.Function,
+        inputs: Names,
+        where: str | None = None,
+        recompute: bool = False,
+        *,
+        type: _backfill.Types = None,
+        batch_size: int | None = None,
+        commit_rows: int | None = None,
+        params: Params | None = None,
+    ) -> WriteResult:
+        """Fills columns from a function, in the rows that are not yet done.
+
+        Those are new rows, and rows whose inputs were written since. It commits about
+        every second, so after an exception, Ctrl-C or a kill the same call goes on.
+
+        Args:
+            columns: One column or several. Those that do not exist are added.
+            fn: Takes a `RecordBatch` of the inputs, and returns an array of as many
+                values; a two-dimensional one makes a vector column. For several columns
+                it returns a dict or tuple of arrays. NULL is a result like any other.
+            inputs: The only columns that are read.
+            where: Leaves other rows pending.
+            recompute: Fills the rows that are done, too.
+            type: Of a new column, or of each by name. By default, the first result's.
+            batch_size: The most rows in one call, 8,192 by default.
+            commit_rows: Commits after this many rows at the latest.
+        """
+        if any(rows is not None and rows < 1 for rows in (batch_size, commit_rows)):
+            raise InvalidInput("batch_size and commit_rows must be at least 1")
+        names = as_names(columns)
+        outputs, function = _backfill.outputs(names, type), _backfill.adapt(fn, names)
+        request = _backfill.Request(
+            outputs,
+            as_names(inputs),
+            where,
+            recompute,
+            batch_size,
+            commit_rows,
+            function,
+        )
+        return WriteResult(*self._writer(None, params).backfill(request))
+
+    def pending_rows(self, column: str) -> int | None:
+        """How many rows a backfill has still to do, or None if the column has had none."""
+        return self._pin().snapshot.pending_rows(column)
+
+    def changes(
+        self,
+        after: Version | None = None,
+        to: Version | None = None,
+        columns: Names | None = None,
+    ) -> Changes:
+        """The inserts, deletes and updates of the versions after `after`, up to and with `to`.
+
+        Each row has the `version`, the `change`, the `_rowid`, the `columns` that an update
+        wrote, and the structs `old` and `new`. Maintenance is no change.
+
+        Args:
+            after: By default, the feed starts with the table's creation.
+            to: By default, this handle's version.
+            columns: Leaves out other columns, and updates of only those.
+        """
+        start = None if after is None else Pinned(self._db, self._name, after).version
+        end = self.version if to is None else Pinned(self._db, self._name, to).version
+        names = None if columns is None else as_names(columns)
+        return Changes(self._handle().changes(start, end, names))
+
+    def info(self, most_columns: int | None = None) -> str:
+        """The picture that `tarsia info` prints: each column's layers, and where the bytes are."""
+        return self._pin().snapshot.describe(most_columns)
 
     def drop_columns(
         self, names: Names, *, request_id: str | None = None
@@ -325,6 +422,9 @@ class Table(Rows):
 
     def _read_schema(self) -> _native.Batches:
         return self._pin().snapshot.schema()
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self.info(NOTEBOOK_COLUMNS))}</pre>"
 
     def __repr__(self) -> str:
         at = f" at version {self._pinned.version}" if self._pinned else ""

@@ -10,12 +10,15 @@ use futures::stream::BoxStream;
 
 use super::segments::{SEGMENT_BYTES, SegmentWriter};
 use crate::file::{FileWriter, Kind};
-use crate::format::{Action, ROW_ID, Segment};
+use crate::format::{Action, Literal, ROW_ID, Segment, SegmentId};
 use crate::scan::{Col, Columns, Plan, Predicate, Target};
 use crate::{Error, Filter, Monitor, Result, Transaction, arrays};
 
 /// A segment is worth rewriting once one row in this many is deleted.
 const DELETED_SHARE: u32 = 5;
+/// A crumb is a segment with less than one in this many of its partition's rows.
+const CRUMB_SHARE: u64 = 16;
+const MANY_CRUMBS: usize = 4;
 /// A row map is one file, whose rows are counted in 32 bits.
 const GROUP_ROWS_LIMIT: u64 = 1 << 31;
 
@@ -23,7 +26,8 @@ const GROUP_ROWS_LIMIT: u64 = 1 << 31;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Optimize {
     /// Rewrites segments that are small, thinned out by deletes or not yet clustered, and folds the
-    /// others' layers. Segments that share files with a clone are not rewritten.
+    /// others' layers. Segments that share files with a clone are not rewritten, but for the
+    /// many crumbs that daily inserts leave in the newest clone.
     #[default]
     Auto,
     /// Only folds layers. No row moves.
@@ -70,9 +74,8 @@ impl Transaction {
         if predicate.as_ref().is_some_and(|predicate| !predicate.names_only_partition_columns()) {
             return Err(txn.snapshot().not_a_partition_filter());
         }
-        let mut users: HashMap<&str, usize> = HashMap::default();
-        state.segments.iter().for_each(|segment| *users.entry(&segment.base.path).or_default() += 1);
-        let is_shared = |segment: &Segment| users[&*segment.base.path] > 1;
+        let sharing = Sharing::new(&state.segments);
+        let is_shared = |segment: &Segment| sharing.is_shared(segment);
         let chosen = state.segments.iter().filter(|segment| {
             predicate.as_ref().is_none_or(|predicate| predicate.may_match_partition(&segment.partition))
         });
@@ -89,7 +92,8 @@ impl Transaction {
                 || clusters && !segment.clustered
         };
         let candidates = chosen.iter().copied().filter(|segment| match how {
-            Optimize::Auto => !is_shared(segment) && (is_small(segment) || is_untidy(segment)),
+            Optimize::Auto if is_shared(segment) => sharing.is_worth_copying(segment),
+            Optimize::Auto => is_small(segment) || is_untidy(segment),
             Optimize::Columns => false,
             Optimize::Full => true,
         });
@@ -157,6 +161,44 @@ impl Transaction {
             into,
             map: map.file,
         })
+    }
+}
+
+/// Which segments share their base file with a clone.
+struct Sharing<'a> {
+    /// By base file: how many segments use it, and the newest.
+    users: HashMap<&'a str, (usize, SegmentId)>,
+    /// By partition: its live rows, and how many of its segments are crumbs.
+    partitions: HashMap<&'a [Literal], (u64, usize)>,
+}
+
+impl<'a> Sharing<'a> {
+    fn new(segments: &'a [Arc<Segment>]) -> Self {
+        let mut sharing = Self { users: HashMap::default(), partitions: HashMap::default() };
+        for segment in segments {
+            let users = sharing.users.entry(&segment.base.path).or_default();
+            *users = (users.0 + 1, segment.id);
+            sharing.partitions.entry(&segment.partition).or_default().0 += u64::from(segment.live_rows());
+        }
+        for segment in segments {
+            let is_crumb = sharing.is_crumb(segment);
+            sharing.partitions.entry(&segment.partition).or_default().1 += usize::from(is_crumb);
+        }
+        sharing
+    }
+
+    fn is_shared(&self, segment: &Segment) -> bool {
+        self.users[&*segment.base.path].0 > 1
+    }
+
+    /// Only the newest user of a file counts. Otherwise each of a year's clones would make its own copy.
+    fn is_crumb(&self, segment: &Segment) -> bool {
+        self.users[&*segment.base.path].1 == segment.id
+            && u64::from(segment.live_rows()) * CRUMB_SHARE < self.partitions[segment.partition.as_slice()].0
+    }
+
+    fn is_worth_copying(&self, segment: &Segment) -> bool {
+        self.is_crumb(segment) && self.partitions[segment.partition.as_slice()].1 >= MANY_CRUMBS
     }
 }
 

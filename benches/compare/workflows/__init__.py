@@ -1,0 +1,1 @@
+"""Longer jobs than those of the main comparison: snapshots, MERGE, backfills, epochs and CSV."""
