@@ -24,6 +24,7 @@ use crate::{Error, Result};
 const GAP_BYTES: u64 = 256 << 10;
 const PART_BYTES: usize = 16 << 20;
 const PARTS_IN_FLIGHT: usize = 8;
+const DELETE_ATTEMPTS: u32 = 3;
 
 /// Storage in any [`ObjectStore`] that supports put-if-absent.
 #[derive(Clone)]
@@ -128,9 +129,15 @@ impl Storage for Objects {
     }
 
     async fn delete(&self, path: &str) -> Result<()> {
-        match self.store.delete(&self.key(path)?).await {
-            Err(object_store::Error::NotFound { .. }) => Ok(()),
-            other => other.map_err(failed),
+        let (key, mut attempts) = (self.key(path)?, 1);
+        loop {
+            match self.store.delete(&key).await {
+                Err(object_store::Error::NotFound { .. }) => return Ok(()),
+                // A server may close a connection after it refuses a put-if-absent, and
+                // `object_store` does not retry a delete that was sent on one.
+                Err(object_store::Error::Generic { .. }) if attempts < DELETE_ATTEMPTS => attempts += 1,
+                other => return other.map_err(failed),
+            }
         }
     }
 
