@@ -37,10 +37,13 @@ pub(crate) fn from_datafusion(error: &DataFusionError) -> Error {
         return ours.clone();
     }
     match error.find_root() {
+        DataFusionError::Plan(message) if message.contains("#rowid\" must appear in the GROUP BY") => {
+            Error::invalid("an aggregate in a change needs a subquery of its own")
+        }
         DataFusionError::Plan(message)
         | DataFusionError::Execution(message)
         | DataFusionError::Configuration(message) => Error::invalid(message),
-        DataFusionError::NotImplemented(message) => Error::unsupported(message),
+        DataFusionError::NotImplemented(message) => Error::unsupported(unsupported(message)),
         DataFusionError::ResourcesExhausted(_) => Error::invalid(
             "the statement needs more memory than its limit: raise it with SET tarsia.memory_limit",
         ),
@@ -53,6 +56,25 @@ pub(crate) fn from_datafusion(error: &DataFusionError) -> Error {
         },
         DataFusionError::SchemaError(error, _) => Error::invalid(error.to_string()),
         other => Error::invalid(other.strip_backtrace()),
+    }
+}
+
+/// DataFusion's message is often just a clause's name, or a dump of its syntax tree.
+fn unsupported(message: &str) -> String {
+    let node = [
+        "Unsupported ast node in sqltorel: ",
+        "Unsupported ast node ",
+        "Physical plan does not support logical expression ",
+    ]
+    .iter()
+    .find_map(|start| message.strip_prefix(start)?.split([' ', '(']).next());
+    match node {
+        Some("ScalarSubquery" | "InSubquery" | "Exists") => {
+            "this subquery is not supported: write it as a join".into()
+        }
+        Some(node) => format!("{} is not supported", node.to_uppercase()),
+        None if message == message.to_uppercase() => format!("{message} is not supported"),
+        None => message.into(),
     }
 }
 

@@ -14,6 +14,7 @@ mod query;
 mod semantics;
 mod session;
 mod settings;
+mod stack;
 mod statements;
 mod syntax;
 mod table;
@@ -46,5 +47,27 @@ pub fn quote_name(name: &str) -> String {
     let is_reserved = keyword.is_ok_and(|keyword| {
         RESERVED_FOR_COLUMN_ALIAS.contains(&keyword) || RESERVED_FOR_TABLE_ALIAS.contains(&keyword)
     });
-    if is_word && !is_reserved { name.into() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+    // These would be read as a value, or as the start of a clause.
+    let is_special = [
+        "null",
+        "true",
+        "false",
+        "default",
+        "case",
+        "not",
+        "interval",
+        "primary",
+        "foreign",
+        "constraint",
+        "localtime",
+        "localtimestamp",
+        "user",
+    ]
+    .contains(&name.to_lowercase().as_str())
+        || keyword.is_ok() && name.to_lowercase().starts_with("current_");
+    if is_word && !is_reserved && !is_special {
+        name.into()
+    } else {
+        format!("\"{}\"", name.replace('"', "\"\""))
+    }
 }

@@ -79,7 +79,7 @@ impl Query {
             state.config_mut().options_mut().optimizer.enable_round_robin_repartition = false;
             state.config_mut().options_mut().execution.target_partitions = 1;
         }
-        state.create_physical_plan(&self.plan).await.or_error()
+        crate::stack::roomy(state.create_physical_plan(&self.plan)).await.or_error()
     }
 }
 

@@ -14,6 +14,7 @@ use tarsia::{Commit, Database, Error, Options, Result, Snapshot, Table};
 use crate::bind::generated::SqlCompiler;
 use crate::bind::{Binder, Memory};
 use crate::settings::Settings;
+use crate::stack::roomy;
 use crate::syntax::{self, Statement};
 use crate::transaction::Explicit;
 use crate::{Query, SqlTable};
@@ -137,17 +138,17 @@ impl Session {
         statement: &'a Statement,
         parameters: &'a Parameters,
     ) -> BoxFuture<'a, Result<Output>> {
-        Box::pin(async move { self.binder(parameters).execute(statement).await })
+        Box::pin(roomy(async move { self.binder(parameters).execute(statement).await }))
     }
 
     /// Says how many partitions, files, rows and bytes a statement would read, and runs nothing
-    /// but SET and CREATE TEMPORARY VIEW.
+    /// but SET and CREATE TEMPORARY, which leaves a table empty.
     pub fn dry_run<'a>(
         &'a self,
         statement: &'a Statement,
         parameters: &'a Parameters,
     ) -> BoxFuture<'a, Result<Output>> {
-        Box::pin(async move { self.binder(parameters).dry_run(statement).await })
+        Box::pin(roomy(async move { self.binder(parameters).dry_run(statement).await }))
     }
 
     /// Does what `SET name = value` does.

@@ -216,8 +216,10 @@ impl Session {
             // Small appends are frequent, and need no planner.
             Write::Append(data) => txn.append(data.clone()).await,
             write => {
-                Box::pin(Binder { data: job.data.clone(), ..self.binder(&job.parameters) }.apply(write, txn))
-                    .await
+                crate::stack::roomy(
+                    Binder { data: job.data.clone(), ..self.binder(&job.parameters) }.apply(write, txn),
+                )
+                .await
             }
         }
     }

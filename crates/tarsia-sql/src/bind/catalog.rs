@@ -6,14 +6,15 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::TableFunctionArgs;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::{DFSchema, Result, TableReference, plan_datafusion_err};
+use datafusion::common::{Result, TableReference, plan_datafusion_err};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
-use datafusion::logical_expr::{AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF};
+use datafusion::logical_expr::{AggregateUDF, Expr, HigherOrderUDF, ScalarUDF, TableSource, WindowUDF, lit};
 use datafusion::sql::planner::{ParserOptions, SqlToRel};
 
 use super::Binder;
+use crate::error::to_datafusion;
 use crate::semantics::Types;
 
 pub(super) struct Catalog<'a> {
@@ -44,8 +45,9 @@ impl ContextProvider for Catalog<'_> {
             .ok_or_else(|| plan_datafusion_err!("there is no table function {name}"))?;
         let args = args
             .into_iter()
-            .map(|argument| self.binder.simplify(argument, &DFSchema::empty()))
-            .collect::<Result<Vec<_>>>()?;
+            .map(|argument| self.binder.evaluate(argument).map(lit))
+            .collect::<tarsia::Result<Vec<_>>>()
+            .map_err(to_datafusion)?;
         Ok(provider_as_source(
             function.create_table_provider_with_args(TableFunctionArgs::new(&args, state))?,
         ))

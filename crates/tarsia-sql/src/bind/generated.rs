@@ -44,9 +44,16 @@ fn plan(
 
 impl Compiler for SqlCompiler {
     fn compile(&self, expression: &str, inputs: &Schema, output: &DataType) -> Result<Arc<dyn Expression>> {
-        let (planned, schema, binder) = plan(expression, inputs)?;
-        to_expression(&binder.state.create_physical_expr(planned, &schema).or_error()?, Some(output.clone()))
+        // Parsing finds out how much room the rest needs.
+        parse_expression(expression)?;
+        crate::stack::with_room(|| {
+            let (planned, schema, binder) = plan(expression, inputs)?;
+            to_expression(
+                &binder.state.create_physical_expr(planned, &schema).or_error()?,
+                Some(output.clone()),
+            )
             .or_error()
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 mod catalog;
 mod functions;
 pub(crate) mod generated;
+mod items;
 mod names;
 mod relations;
 mod shards;
@@ -15,7 +16,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
@@ -68,9 +69,13 @@ impl Binder<'_> {
         Query::new(plan, self.state.clone(), self.session.runtime())
     }
 
-    pub async fn bind(&self, mut query: Box<ast::Query>) -> Result<Bound> {
+    pub async fn bind(&self, query: Box<ast::Query>) -> Result<Bound> {
+        crate::stack::roomy(self.plan(query)).await
+    }
+
+    async fn plan(&self, mut query: Box<ast::Query>) -> Result<Bound> {
         let aliases = output_aliases(&query.body);
-        let survey = survey::survey(&mut query, &self.session.views())?;
+        let survey = survey::survey(&mut query, self)?;
         if let Some(unknown) = survey.parameters.iter().find(|name| self.parameter(name).is_none()) {
             return Err(Error::invalid(format!("the parameter {unknown} has no value")));
         }
@@ -79,22 +84,30 @@ impl Binder<'_> {
             finding.push(self.find(request, &survey));
         }
         let found = futures::future::try_join_all(finding).await?;
+        crate::stack::with_room(|| self.plan_found(query, &survey, &found, &aliases))
+    }
 
+    fn plan_found(
+        &self,
+        mut query: Box<ast::Query>,
+        survey: &survey::Survey,
+        found: &[tables::Found],
+        aliases: &[String],
+    ) -> Result<Bound> {
         let (mut names, mut providers) = (Names::default(), Vec::new());
-        for (request, found) in survey.requests.iter().zip(&found) {
-            providers.push((request.key.clone(), found.provider(&request.key, &survey, &mut names)?));
-        }
-        providers
-            .iter()
-            .flat_map(|(_, provider)| provider.schema().fields.to_vec())
-            .for_each(|field| names.offer_members(&field));
         // DataFusion names the columns of `generate_series` and VALUES in lower case.
-        let is_built_in = |folded: &str| {
-            folded == "value"
+        let is_built_in = |folded: &&String| {
+            *folded == "value"
                 || folded.strip_prefix("column").is_some_and(|number| number.parse::<u32>().is_ok())
         };
-        for (folded, spelling) in &survey.names {
-            names.offer(if is_built_in(folded) && survey.requests.is_empty() { folded } else { spelling });
+        for folded in survey.names.keys().filter(|_| survey.has_built_in_columns).filter(is_built_in) {
+            names.offer(folded);
+        }
+        for (request, found) in survey.requests.iter().zip(found) {
+            providers.push((request.key.clone(), found.provider(&request.key, survey, &mut names)?));
+        }
+        for spelling in survey.names.values() {
+            names.offer(spelling);
         }
         if survey.has_natural_join && !names.hidden.is_empty() {
             return Err(Error::unsupported("NATURAL JOIN cannot be used with hidden columns: use USING"));
@@ -123,7 +136,15 @@ impl Binder<'_> {
             })?;
         let source =
             relations.source.get().cloned().map(|source| self.with_parameters(source)).transpose()?;
-        Ok(Bound { plan: respell_output(self.with_parameters(plan)?, &aliases).or_error()?, source })
+        // With one relation and no built-in names, the statement's spellings are the table's.
+        let may_differ = found.len() > 1 || survey.has_built_in_columns;
+        let stored = |column: &Column| {
+            let alias = column.relation.as_ref().filter(|_| may_differ)?.table().to_lowercase();
+            let (_, found) =
+                survey.requests.iter().zip(found).rfind(|(request, _)| request.alias == alias)?;
+            found.spelling(&column.name)
+        };
+        Ok(Bound { plan: respell_output(self.with_parameters(plan)?, aliases, stored).or_error()?, source })
     }
 
     pub fn zone(&self) -> Arc<str> {
@@ -174,18 +195,24 @@ fn output_aliases(mut body: &SetExpr) -> Vec<String> {
     }
 }
 
-fn respell_output(plan: LogicalPlan, aliases: &[String]) -> datafusion::common::Result<LogicalPlan> {
+/// Gives each column of the result the spelling that its alias or its own table has.
+fn respell_output(
+    plan: LogicalPlan,
+    aliases: &[String],
+    stored: impl Fn(&Column) -> Option<String>,
+) -> datafusion::common::Result<LogicalPlan> {
     let aliases: HashMap<_, _> = aliases.iter().map(|alias| (alias.to_lowercase(), alias)).collect();
-    let other_spelling =
-        |name: &str| aliases.get(&name.to_lowercase()).copied().filter(|alias| *alias != name);
-    if plan.schema().fields().iter().all(|field| other_spelling(field.name()).is_none()) {
-        return Ok(plan);
-    }
-    let columns = plan.schema().columns().into_iter().map(|column| {
-        match other_spelling(&column.name).filter(|_| column.relation.is_none()) {
-            Some(alias) => Expr::Column(column).alias(alias),
+    let respell = |column: Column| {
+        let alias = || aliases.get(&column.name.to_lowercase()).map(|alias| alias.to_string());
+        let spelling = if column.relation.is_some() { stored(&column) } else { alias() };
+        match spelling.filter(|spelling| *spelling != column.name) {
+            Some(spelling) => Expr::Column(column.clone()).alias_qualified(column.relation, spelling),
             None => Expr::Column(column),
         }
-    });
-    LogicalPlanBuilder::from(plan.clone()).project(columns.collect::<Vec<_>>())?.build()
+    };
+    let columns: Vec<_> = plan.schema().columns().into_iter().map(respell).collect();
+    if columns.iter().all(|column| matches!(column, Expr::Column(_))) {
+        return Ok(plan);
+    }
+    LogicalPlanBuilder::from(plan).project(columns)?.build()
 }

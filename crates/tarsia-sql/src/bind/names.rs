@@ -3,14 +3,12 @@
 //! DataFusion compares names exactly. So within a statement, every name that matches without
 //! regard to case is given the same spelling, in the query and in its tables' schemas alike.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ops::ControlFlow;
 
-use arrow::datatypes::{DataType, Field};
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, ExceptSelectItem, Expr, Ident, JoinConstraint, JoinOperator, Select, SelectItem,
-    SelectItemQualifiedWildcardKind, Subscript, TableFactor, TableWithJoins, Value, VisitorMut,
-    WildcardAdditionalOptions,
+    ExceptSelectItem, Expr, Ident, JoinConstraint, JoinOperator, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, TableFactor, TableWithJoins, VisitorMut, WildcardAdditionalOptions,
 };
 use tarsia::{Error, Result};
 
@@ -22,8 +20,6 @@ use crate::syntax::{quoted, relation_name};
 pub(super) struct Names {
     /// By lower case.
     spellings: HashMap<String, String>,
-    /// The fields of structs, which cannot be respelt, under the lower-case name of the struct.
-    members: HashSet<(String, String)>,
     /// The hidden columns that each relation offers.
     pub hidden: HashMap<String, Vec<String>>,
 }
@@ -34,27 +30,8 @@ impl Names {
         self.spellings.entry(name.to_lowercase()).or_insert_with(|| name.to_owned())
     }
 
-    pub fn offer_members(&mut self, field: &Field) {
-        let mut open = vec![(field.name().as_str(), field.data_type())];
-        while let Some((owner, data_type)) = open.pop() {
-            match data_type {
-                DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
-                    open.push((owner, item.data_type()))
-                }
-                DataType::Struct(members) => {
-                    for member in members {
-                        self.offer(member.name());
-                        self.members.insert((owner.to_lowercase(), member.name().clone()));
-                        open.push((member.name(), member.data_type()));
-                    }
-                }
-                _ => {}
-            }
-        }
-    }
-
-    /// The hidden columns of each relation that `*` covers, with the relation's name.
-    fn relations<'a>(&self, from: &'a TableWithJoins, found: &mut Vec<(Option<&'a Ident>, Vec<String>)>) {
+    /// The hidden columns of each relation that `*` covers, with the relation.
+    fn relations<'a>(&self, from: &'a TableWithJoins, found: &mut Vec<(&'a TableFactor, Vec<String>)>) {
         for relation in [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation)) {
             match relation {
                 TableFactor::NestedJoin { table_with_joins, alias }
@@ -64,9 +41,9 @@ impl Names {
                 }
                 TableFactor::Table { name, .. } => {
                     let hidden = name.0.first().and_then(|key| self.hidden.get(&key.as_ident()?.value));
-                    found.push((relation_name(relation), hidden.cloned().unwrap_or_default()));
+                    found.push((relation, hidden.cloned().unwrap_or_default()));
                 }
-                _ => found.push((relation_name(relation), Vec::new())),
+                _ => found.push((relation, Vec::new())),
             }
         }
     }
@@ -93,13 +70,19 @@ impl Names {
                     select.projection.push(SelectItem::Wildcard(except(options, hidden)))
                 }
                 (SelectItem::Wildcard(options), [_, _, ..]) => {
-                    for (name, hidden) in &relations {
-                        let Some(name) = name.filter(|_| can_spell_out && options.to_string().is_empty())
+                    for (relation, hidden) in &relations {
+                        let Some(name) = relation_name(relation)
+                            .filter(|_| can_spell_out && options.to_string().is_empty())
                         else {
                             return Err(Error::unsupported(
                                 "* cannot be used with hidden columns over this join: name the columns, or use table.*",
                             ));
                         };
+                        if matches!(relation, TableFactor::UNNEST { alias: Some(alias), .. } if alias.columns.is_empty())
+                        {
+                            select.projection.push(SelectItem::UnnamedExpr(Expr::Identifier(name.clone())));
+                            continue;
+                        }
                         let table = SelectItemQualifiedWildcardKind::ObjectName(vec![name.clone()].into());
                         select
                             .projection
@@ -114,8 +97,10 @@ impl Names {
                     _,
                 ) => {
                     let wanted = table.0.last().and_then(|part| part.as_ident());
-                    let named = bearing.iter().find(|(name, _)| {
-                        name.zip(wanted).is_some_and(|(name, wanted)| name.value == wanted.value)
+                    let named = bearing.iter().find(|(relation, _)| {
+                        relation_name(relation)
+                            .zip(wanted)
+                            .is_some_and(|(name, wanted)| name.value == wanted.value)
                     });
                     let options = except(options, named.map_or(&[], |(_, hidden)| hidden));
                     select.projection.push(SelectItem::QualifiedWildcard(
@@ -147,28 +132,6 @@ fn except(mut options: WildcardAdditionalOptions, hidden: &[String]) -> Wildcard
 impl VisitorMut for Names {
     type Break = Error;
 
-    /// Turns `s.ID` into `s['ID']` if the struct spells its field unlike the rest of the statement.
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        if let (Expr::CompoundIdentifier(parts), false) = (&mut *expr, self.members.is_empty())
-            && let [.., owner, member] = parts.as_slice()
-            && self.members.contains(&(owner.value.to_lowercase(), member.value.clone()))
-            && self.spellings.get(&member.value.to_lowercase()) != Some(&member.value)
-        {
-            let index = Expr::value(Value::SingleQuotedString(member.value.clone()));
-            parts.pop();
-            let root = if let [only] = parts.as_slice() {
-                Expr::Identifier(only.clone())
-            } else {
-                Expr::CompoundIdentifier(parts.clone())
-            };
-            *expr = Expr::CompoundFieldAccess {
-                root: Box::new(root),
-                access_chain: vec![AccessExpr::Subscript(Subscript::Index { index })],
-            };
-        }
-        ControlFlow::Continue(())
-    }
-
     fn pre_visit_ident(&mut self, ident: &mut Ident) -> ControlFlow<Error> {
         if let Some(spelling) = self.spellings.get(&ident.value.to_lowercase()) {
             ident.value.clone_from(spelling);
@@ -177,6 +140,7 @@ impl VisitorMut for Names {
     }
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        super::items::name_repeats(&mut select.projection);
         flow(if self.hidden.is_empty() { Ok(()) } else { self.hide(select) })
     }
 }

@@ -53,13 +53,24 @@ pub(crate) fn numbered(from: Vec<TableWithJoins>) -> Option<TableFactor> {
 /// Brackets each UNNEST together with all that is to its left, where [`Relations`] finds it.
 pub(super) fn nest_unnests(from: &mut Vec<TableWithJoins>) {
     let is_unnest = |relation: &TableFactor| matches!(relation, TableFactor::UNNEST { .. });
-    for TableWithJoins { relation, mut joins } in std::mem::take(from) {
+    for TableWithJoins { mut relation, mut joins } in std::mem::take(from) {
         let mut current = match is_unnest(&relation).then(|| joined(std::mem::take(from))).flatten() {
             Some(left) => {
                 joins.insert(0, cross_join(relation));
                 left
             }
-            None => alone(relation),
+            None => {
+                // On its own too, an alias without columns names the items.
+                if let TableFactor::UNNEST { alias: Some(alias), array_exprs, .. } = &mut relation
+                    && alias.columns.is_empty()
+                    && array_exprs.len() == 1
+                {
+                    alias
+                        .columns
+                        .push(ast::TableAliasColumnDef { name: alias.name.clone(), data_type: None });
+                }
+                alone(relation)
+            }
         };
         for join in joins {
             let ends_group = is_unnest(&join.relation);

@@ -33,6 +33,21 @@ pub(super) fn is_pattern(relation: &TableFactor) -> bool {
 /// Each table's suffix and version, in the order of their names.
 pub(super) struct Shards(Vec<(String, Snapshot)>);
 
+/// With `_TABLE_SUFFIX` in place of `alias._TABLE_SUFFIX`.
+fn unqualified(condition: &ast::Expr, alias: &str) -> ast::Expr {
+    let mut condition = condition.clone();
+    let _ = ast::visit_expressions_mut(&mut condition, |expr| {
+        if let ast::Expr::CompoundIdentifier(parts) = expr
+            && let [table, column] = parts.as_slice()
+            && table.value.to_lowercase() == alias
+        {
+            *expr = ast::Expr::Identifier(column.clone());
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    condition
+}
+
 fn is_on_suffix_alone(condition: &ast::Expr) -> bool {
     let other = visit_expressions(condition, |expr| match expr {
         ast::Expr::Identifier(name)
@@ -55,10 +70,8 @@ impl Binder<'_> {
         let prefix = request.name.value.trim_end_matches('*');
         let suffix = |name: &str| name.chars().skip(prefix.chars().count()).collect::<String>();
         let names = self.session.database().candidate_table_names(prefix).await?;
-        let passing = Box::pin(
-            self.passing_suffixes(names.iter().map(|name| suffix(name)).collect(), &request.conditions),
-        )
-        .await?;
+        let passing =
+            Box::pin(self.passing_suffixes(names.iter().map(|name| suffix(name)).collect(), request)).await?;
         // Folders are in lower case, so a suffix with letters is known only once its table is open.
         let wanted =
             |name: &&String| passing.contains(&suffix(name)) || suffix(name).to_uppercase() != suffix(name);
@@ -85,11 +98,15 @@ impl Binder<'_> {
     async fn passing_suffixes(
         &self,
         suffixes: Vec<String>,
-        conditions: &[ast::Expr],
+        request: &Request,
     ) -> Result<std::collections::HashSet<String>> {
-        let Some(condition) =
-            all_of(conditions.iter().filter(|condition| is_on_suffix_alone(condition)).cloned())
-        else {
+        let Some(condition) = all_of(
+            request
+                .conditions
+                .iter()
+                .map(|condition| unqualified(condition, &request.alias))
+                .filter(is_on_suffix_alone),
+        ) else {
             return Ok(suffixes.into_iter().collect());
         };
         let (mut binder, column) = (self.clone(), Arc::new(StringArray::from(suffixes)) as ArrayRef);

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArg, FunctionArguments, GroupByExpr, Ident, JoinConstraint, JoinOperator, Query, Select,
-    SelectItem, SetExpr, TableFactor, VisitMut, VisitorMut,
+    Expr, FunctionArg, GroupByExpr, Ident, JoinConstraint, JoinOperator, Query, Select, SelectItem, SetExpr,
+    TableFactor, VisitMut, VisitorMut,
 };
 use tarsia::{Error, Result};
 
-use super::{functions, relations};
+use super::{Binder, relations};
 use crate::syntax::{self, AsOf, conjuncts, refuse};
 
 const MAX_VIEW_DEPTH: usize = 32;
@@ -20,6 +20,7 @@ pub(super) struct Request {
     /// What the query now calls it.
     pub key: String,
     pub name: Ident,
+    pub alias: String,
     pub args: Option<Vec<FunctionArg>>,
     pub version: Option<AsOf>,
     /// The conditions that the SELECT around it puts on its rows.
@@ -35,6 +36,8 @@ pub(super) struct Survey {
     pub needs_all_columns: bool,
     pub has_natural_join: bool,
     pub has_window: bool,
+    /// Whether DataFusion names the columns of some relation, as it does those of VALUES.
+    pub has_built_in_columns: bool,
     /// With their `@`.
     pub parameters: Vec<String>,
 }
@@ -49,6 +52,8 @@ struct Scope {
 
 struct Surveyor<'a> {
     survey: Survey,
+    binder: &'a Binder<'a>,
+    relations: usize,
     views: &'a HashMap<String, Box<Query>>,
     scopes: Vec<Scope>,
     entering_view: bool,
@@ -56,10 +61,12 @@ struct Surveyor<'a> {
 }
 
 /// Also puts views in place, and gives each use of a table a name of its own.
-pub(super) fn survey(query: &mut Query, views: &HashMap<String, Box<Query>>) -> Result<Survey> {
+pub(super) fn survey(query: &mut Query, binder: &Binder) -> Result<Survey> {
     let mut surveyor = Surveyor {
         survey: Survey::default(),
-        views,
+        binder,
+        relations: 0,
+        views: &binder.session.views(),
         scopes: Vec::new(),
         entering_view: false,
         conditions: Vec::new(),
@@ -110,6 +117,7 @@ impl VisitorMut for Surveyor<'_> {
             (cte.alias.name.value.to_lowercase(), (!recursive).then_some(&raw const *cte.query))
         });
         self.scopes.push(Scope { ctes: ctes.collect(), is_view: std::mem::take(&mut self.entering_view) });
+        self.survey.has_built_in_columns |= matches!(*query.body, SetExpr::Values(_));
         flow(refuse_any(&[
             (!query.locks.is_empty() || query.for_clause.is_some(), "FOR after a query"),
             (query.settings.is_some(), "SETTINGS"),
@@ -180,12 +188,8 @@ impl VisitorMut for Surveyor<'_> {
         if let Expr::Identifier(Ident { value, quote_style: None, .. }) = expr {
             self.survey.parameters.extend(value.starts_with('@').then(|| value.clone()));
         }
-        let Expr::Function(function) = expr else { return ControlFlow::Continue(()) };
-        self.survey.has_window |= function.over.is_some();
-        flow(
-            refuse_any(&[(function.parameters != FunctionArguments::None, "a second list of arguments")])
-                .and_then(|()| functions::expand(expr)),
-        )
+        self.survey.has_window |= matches!(expr, Expr::Function(function) if function.over.is_some());
+        flow(self.binder.expand(expr))
     }
 
     fn pre_visit_ident(&mut self, ident: &mut Ident) -> ControlFlow<Error> {
@@ -204,6 +208,15 @@ impl Surveyor<'_> {
     }
 
     fn relation(&mut self, factor: &mut TableFactor) -> Result<()> {
+        // Lists of tables, chains of CTEs and views all make a plan deeper than its text.
+        self.relations += 1;
+        crate::stack::expect_depth(self.relations);
+        if self.relations > 2 * syntax::MAX_CHAIN {
+            return Err(Error::invalid(format!(
+                "a statement can use {} tables and subqueries at most",
+                2 * syntax::MAX_CHAIN
+            )));
+        }
         let TableFactor::Table {
             name,
             alias,
@@ -246,6 +259,7 @@ impl Surveyor<'_> {
         if version.is_some() && (is_cte || view.is_some() || args.is_some()) {
             return Err(Error::invalid(format!("{ident} is not a table, so it has no versions")));
         } else if is_cte || args.is_some() && !super::tables::is_our_function(&folded) {
+            self.survey.has_built_in_columns |= !is_cte;
             return Ok(());
         }
         let alias = alias.get_or_insert_with(|| syntax::alias(syntax::quoted(&ident.value)));
@@ -269,6 +283,7 @@ impl Surveyor<'_> {
         self.survey.requests.push(Request {
             key,
             name: ident,
+            alias: alias.name.value.to_lowercase(),
             args: args.take().map(|args| args.args),
             version: version.take().map(AsOf::from_ast).transpose()?,
             conditions: self.conditions.last().cloned().unwrap_or_default(),

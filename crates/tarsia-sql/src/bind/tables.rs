@@ -92,6 +92,12 @@ impl Found {
         schema.fields.iter().map(|field| field.name().clone()).collect()
     }
 
+    /// How a table spells one of its columns.
+    pub fn spelling(&self, column: &str) -> Option<String> {
+        let Self::Table(snapshot) = self else { return None };
+        snapshot.column(column).ok().map(|column| column.name().clone())
+    }
+
     /// Offers the relation to DataFusion, with its columns in the statement's spelling.
     pub fn provider(&self, key: &str, survey: &Survey, names: &mut Names) -> Result<Arc<dyn TableProvider>> {
         let respell = |names: &mut Names, field: &Field| field.clone().with_name(names.offer(field.name()));

@@ -16,7 +16,7 @@ use datafusion::sql::sqlparser::ast::{self, UnaryOperator, Value, visit_expressi
 use tarsia::{Error, Filter, Result, Snapshot, Version};
 
 use super::catalog::Catalog;
-use super::{Binder, TARGET, Target, functions};
+use super::{Binder, TARGET, Target};
 use crate::error::OrError;
 use crate::provider::to_filter;
 use crate::syntax::{AsOf, alone, quoted, select, table_factor};
@@ -95,7 +95,7 @@ impl Binder<'_> {
     pub(super) fn expression_on(&self, expr: &ast::Expr, schema: &DFSchema) -> Result<Expr> {
         let mut expr = expr.clone();
         if let ControlFlow::Break(error) =
-            visit_expressions_mut(&mut expr, |expr| super::survey::flow(functions::expand(expr)))
+            visit_expressions_mut(&mut expr, |expr| super::survey::flow(self.expand(expr)))
         {
             return Err(error);
         }
@@ -115,7 +115,11 @@ impl Binder<'_> {
 
     /// Evaluates an expression that names no column or table.
     pub fn constant(&self, expr: &ast::Expr) -> Result<ScalarValue> {
-        let planned = match self.standalone(expr)? {
+        self.evaluate(self.standalone(expr)?)
+    }
+
+    pub(super) fn evaluate(&self, expr: Expr) -> Result<ScalarValue> {
+        let planned = match expr {
             Expr::Literal(value, _) => return Ok(value),
             other => other.transform_up(|expr| Ok(self.substitute(expr))).or_error()?.data,
         };
@@ -145,11 +149,24 @@ impl Binder<'_> {
         Ok(is_immutable(&self.standalone(expr)?))
     }
 
+    /// The type that values for a column are cast to. The engine has no use for a dictionary, and
+    /// a time without a zone is one in the session's.
+    pub fn assigned_type(&self, column: &Field) -> DataType {
+        match column.data_type() {
+            DataType::Dictionary(_, values) => *values.clone(),
+            DataType::Timestamp(unit, Some(_)) => DataType::Timestamp(*unit, Some(self.zone())),
+            other => other.clone(),
+        }
+    }
+
     /// A constant, cast for a column, as an array of one row.
     pub fn assigned(&self, expr: &ast::Expr, column: &Field) -> Result<ArrayRef> {
         let value = self.constant(&exact_literal(expr.clone(), column.data_type()));
-        let value =
-            value.and_then(|value| tarsia::cast::assign(&value.to_array().or_error()?, column.data_type()));
+        let value = value
+            .and_then(|value| {
+                tarsia::cast::assign(&value.to_array().or_error()?, &self.assigned_type(column))
+            })
+            .and_then(|value| tarsia::cast::assign(&value, column.data_type()));
         value.map_err(|error| error.context(format_args!("column {:?}", column.name())))
     }
 

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, Schema, TimeUnit};
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{Expr, Operator};
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{
     BinaryExpr, CaseExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, Literal, NotExpr,
 };
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use tarsia::{Comparison, Expression, Filter, Value, col};
 
@@ -129,7 +129,12 @@ impl Implied<'_> {
             };
         } else if let Some(list) = condition.downcast_ref::<InListExpr>().filter(|list| !list.negated()) {
             let values: Option<Vec<_>> = list.list().iter().map(|value| literal(value).cloned()).collect();
-            return Some(col(column_name(list.expr())?).is_in(ScalarValue::iter_to_array(values?).ok()?));
+            let Some(name) = column_name(list.expr()) else {
+                let each =
+                    values?.into_iter().map(|value| self.comparison(list.expr(), Operator::Eq, &value));
+                return each.collect::<Option<_>>().map(Filter::Or);
+            };
+            return Some(col(name).is_in(ScalarValue::iter_to_array(values?).ok()?));
         } else if let Some(like) =
             condition.downcast_ref::<LikeExpr>().filter(|like| !like.negated() && !like.case_insensitive())
         {
@@ -167,22 +172,41 @@ impl Implied<'_> {
         if let Some(name) = column_name(subject) {
             return Some(Filter::Compare(name.into(), comparison, Value(value.to_array().ok()?)));
         }
-        let inner = subject.downcast_ref::<CastExpr>()?.expr();
-        let (name, column_type) = (column_name(inner)?, inner.data_type(self.schema).ok()?);
-        let back = |value: &ScalarValue| {
-            value.cast_to(&column_type).and_then(|value| value.to_array()).ok().map(Value)
+        let (inner, zone) = match subject.downcast_ref::<ScalarFunctionExpr>() {
+            None => (subject.downcast_ref::<CastExpr>()?.expr(), None),
+            Some(call) => match (call.name(), call.args()) {
+                ("timezone", [zone, time]) => (time, Some(literal(zone)?.try_as_str()??)),
+                ("to_local_time", [time]) => (time, None),
+                _ => return None,
+            },
         };
-        let (at_least, at_most) = match (&column_type, value) {
+        let inner_type = inner.data_type(self.schema).ok()?;
+        let bound = |op, value: &ScalarValue| self.comparison(inner, op, &value.cast_to(&inner_type).ok()?);
+        let (at_least, at_most) = match (&inner_type, value) {
             (DataType::Timestamp(..), ScalarValue::Date32(Some(day))) => {
-                let midnight = |later: i32| back(&ScalarValue::Date32(Some(day.checked_add(later)?)));
+                let midnight =
+                    |later: bool| day.checked_add(later.into()).map(|day| ScalarValue::Date32(Some(day)));
                 (
-                    col(name).gt_eq(midnight((op == Operator::Gt).into())?),
-                    col(name).lt(midnight((op != Operator::Lt).into())?),
+                    bound(Operator::GtEq, &midnight(op == Operator::Gt)?)?,
+                    bound(Operator::Lt, &midnight(op != Operator::Lt)?)?,
                 )
             }
+            // The cast fails for a local time that a change of the clocks skips or repeats.
+            (DataType::Timestamp(unit, Some(own)), ScalarValue::TimestampMicrosecond(_, None))
+                if !subject.is::<CastExpr>() =>
+            {
+                let zoned = DataType::Timestamp(*unit, Some(zone.map_or(own.clone(), Into::into)));
+                let instant = value.cast_to(&zoned).ok().filter(|_| *unit >= TimeUnit::Microsecond)?;
+                return bound(op, &instant);
+            }
+            _ if !subject.is::<CastExpr>() => return None,
+            (DataType::Timestamp(unit, Some(_)), _) if matches!(value.data_type(), DataType::Timestamp(same, Some(_)) if same == *unit) =>
+            {
+                return bound(op, value);
+            }
             // No value of the column lies between the literal and the literal rounded to its type.
-            _ if is_exact_cast(&column_type, value) => {
-                (col(name).gt_eq(back(value)?), col(name).lt_eq(back(value)?))
+            _ if is_exact_cast(&inner_type, value) => {
+                (bound(Operator::GtEq, value)?, bound(Operator::LtEq, value)?)
             }
             _ => return None,
         };

@@ -1,4 +1,4 @@
-//! `/` on integers gives a double, and integer overflow is an error.
+//! `/` on integers gives a double, decimals stay exact, and overflow is an error.
 
 use std::sync::Arc;
 
@@ -20,10 +20,31 @@ use datafusion::sql::sqlparser::ast::BinaryOperator;
 use super::rewrite_expressions;
 
 #[derive(Debug)]
-pub(super) struct Division;
+pub(super) struct Operators;
 
-impl ExprPlanner for Division {
-    fn plan_binary_op(&self, raw: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+/// Makes a number such as `0.1` a decimal if `other` is one, which would else be rounded to a double.
+fn keep_exact(number: &mut Expr, other: &Expr, schema: &DFSchema) {
+    if let Expr::Literal(ScalarValue::Float64(Some(value)), _) = number
+        && other.get_type(schema).is_ok_and(|found| found.is_decimal())
+        && let text = value.to_string()
+        && let Ok(digits) = text.replace('.', "").parse()
+        && let precision @ ..=38 = text.bytes().filter(u8::is_ascii_digit).count()
+    {
+        let scale = text.split_once('.').map_or(0, |(_, fraction)| fraction.len());
+        *number = Expr::Literal(ScalarValue::Decimal128(Some(digits), precision as u8, scale as i8), None);
+    }
+}
+
+impl ExprPlanner for Operators {
+    fn plan_binary_op(
+        &self,
+        mut raw: RawBinaryExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawBinaryExpr>> {
+        if raw.op != BinaryOperator::Divide {
+            keep_exact(&mut raw.left, &raw.right, schema);
+            keep_exact(&mut raw.right, &raw.left, schema);
+        }
         let may_be_integer = |expr: &Expr| match expr.get_type(schema) {
             Ok(DataType::Dictionary(_, values)) => values.is_integer(),
             Ok(other) => other.is_integer() || other.is_null(),
@@ -73,7 +94,8 @@ impl AnalyzerRule for CheckOverflow {
     }
 }
 
-/// Has 64-bit integers summed as 128-bit decimals, and the results cast back, which checks them.
+/// Has 64-bit integers and long decimals summed in twice the bits, and the results cast back,
+/// which checks them.
 fn widen_sums(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let (LogicalPlan::Aggregate(_) | LogicalPlan::Window(_), [input]) = (&node, &node.inputs()[..]) else {
         return Ok(Transformed::no(node));
@@ -92,6 +114,13 @@ fn widen_sums(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
             *args = vec![cast(value.clone(), DataType::Decimal128(28, 0))];
             true
         }
+        [value] if function == "sum" => match value.get_type(&input) {
+            Ok(DataType::Decimal128(precision @ 29.., scale)) => {
+                *args = vec![cast(value.clone(), DataType::Decimal256(precision, scale))];
+                true
+            }
+            _ => false,
+        },
         _ => false,
     };
     let widened = node.map_expressions(|expr| {

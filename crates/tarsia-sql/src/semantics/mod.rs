@@ -1,7 +1,10 @@
 //! Where our SQL means something other than DataFusion's does by default.
 
 mod arithmetic;
+mod functions;
+mod members;
 mod rewrite;
+mod subqueries;
 mod timestamps;
 mod types;
 
@@ -27,12 +30,16 @@ pub(crate) fn default_state() -> SessionState {
             .set_usize("datafusion.optimizer.hash_join_single_partition_threshold_rows", 4 << 20)
             .set_str("datafusion.execution.time_zone", "UTC");
         let mut planners = SessionStateDefaults::default_expr_planners();
-        planners.insert(0, Arc::new(arithmetic::Division));
+        planners.insert(0, Arc::new(arithmetic::Operators));
+        planners.insert(0, Arc::new(members::Members));
         let mut rules = Analyzer::new().rules;
-        rules.insert(0, Arc::new(timestamps::TextAsTimestamp));
+        rules.insert(0, Arc::new(timestamps::InSessionZone));
+        rules.insert(0, Arc::new(subqueries::Lookups));
+        let mut scalars = SessionStateDefaults::default_scalar_functions();
+        scalars.extend(functions::all().map(Arc::new));
         rules.push(Arc::new(arithmetic::CheckOverflow));
         let builder = SessionStateBuilder::new().with_config(config).with_default_features();
-        builder.with_expr_planners(planners).with_analyzer_rules(rules).build()
+        builder.with_expr_planners(planners).with_analyzer_rules(rules).with_scalar_functions(scalars).build()
     });
     STATE.clone()
 }

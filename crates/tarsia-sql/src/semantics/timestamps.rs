@@ -1,4 +1,4 @@
-//! Comparing a timestamp with text.
+//! Timestamps beside text and dates.
 
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::config::ConfigOptions;
@@ -9,33 +9,50 @@ use datafusion::optimizer::AnalyzerRule;
 
 use super::rewrite_expressions;
 
-/// Reads the text as microseconds, in the session's zone. DataFusion would make both sides
-/// nanoseconds, which end in the year 2262, and would use the column's zone.
+/// Text and dates that meet a timestamp become microseconds, and days and hours are those of the
+/// session's zone. DataFusion would use nanoseconds, which end in 2262, and the column's zone.
 #[derive(Debug)]
-pub(super) struct TextAsTimestamp;
+pub(super) struct InSessionZone;
 
-impl AnalyzerRule for TextAsTimestamp {
+impl AnalyzerRule for InSessionZone {
     fn name(&self) -> &str {
-        "text_as_timestamp"
+        "in_session_zone"
     }
 
     fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
         let zone = config.execution.time_zone.as_ref().map_or("UTC", |zone| zone.as_str());
         rewrite_expressions(plan, |mut expr, schema| {
             let changed = match &mut expr {
-                Expr::BinaryExpr(BinaryExpr { left, op, right })
-                    if op.supports_propagation() || op.negate().is_some() =>
-                {
+                Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.negate().is_some() => {
                     convert(left, [&mut **right], schema, zone) || convert(right, [&mut **left], schema, zone)
                 }
                 Expr::Between(between) => {
                     convert(&between.expr, [&mut *between.low, &mut *between.high], schema, zone)
                 }
                 Expr::InList(list) => convert(&list.expr, &mut list.list, schema, zone),
+                Expr::Cast(cast) if *cast.field.data_type() == DataType::Date32 => {
+                    rezone(&mut cast.expr, schema, zone)
+                }
+                Expr::ScalarFunction(call) if call.name() == "date_part" => {
+                    call.args.last_mut().is_some_and(|time| rezone(time, schema, zone))
+                }
                 _ => false,
             };
             Ok(Transformed::new_transformed(expr, changed))
         })
+    }
+}
+
+fn rezone(time: &mut Expr, schema: &DFSchema, zone: &str) -> bool {
+    // A cast, and so AT TIME ZONE, has said which zone it wants.
+    let is_explicit = matches!(time, Expr::Cast(_))
+        || matches!(time, Expr::ScalarFunction(call) if call.name() == "timezone");
+    match time.get_type(schema) {
+        Ok(DataType::Timestamp(unit, Some(own))) if *own != *zone && !is_explicit => {
+            *time = cast(std::mem::take(time), DataType::Timestamp(unit, Some(zone.into())));
+            true
+        }
+        _ => false,
     }
 }
 
@@ -46,10 +63,11 @@ fn convert<'a>(
     zone: &str,
 ) -> bool {
     let mut changed = false;
-    for text in others
-        .into_iter()
-        .filter(|other| matches!(other, Expr::Literal(value, _) if value.try_as_str().is_some()))
-    {
+    let adapts = |other: &&mut Expr| match other {
+        Expr::Literal(value, _) => value.try_as_str().is_some() || value.data_type() == DataType::Date32,
+        other => other.get_type(schema).is_ok_and(|found| found == DataType::Date32),
+    };
+    for text in others.into_iter().filter(adapts) {
         let Ok(DataType::Timestamp(unit, subject_zone)) = subject.get_type(schema) else { return false };
         let unit = unit.max(TimeUnit::Microsecond);
         let parsed =

@@ -14,7 +14,7 @@ use crate::syntax::{ColumnDef, Create, Insert};
 pub(super) const COMMENT: &str = "comment";
 
 impl Binder<'_> {
-    pub(super) async fn create(&self, create: &Create, text: &str) -> Result<Output> {
+    pub(super) async fn create(&self, create: &Create, text: &str, with_rows: bool) -> Result<Output> {
         let session = self.session;
         let database = if create.temporary { session.scratch().clone() } else { session.database() };
         if create.if_not_exists && database.table(&create.name).await.is_ok() {
@@ -26,7 +26,7 @@ impl Binder<'_> {
         }
         let (spec, insert) = self.table_spec(create).await?;
         let fill = |mut txn: Transaction| {
-            let insert = insert.as_ref();
+            let insert = insert.as_ref().filter(|_| with_rows);
             async move {
                 txn.describe(if create.replace { "REPLACE" } else { "CREATE" }, text);
                 // The query reads the tables as they are, one that it replaces included.

@@ -10,7 +10,7 @@ use futures::StreamExt;
 use tarsia::{Data, Error, Filter, Overwrite, PartitionBy, Result, Snapshot, Transaction};
 
 use super::alter::borrowed;
-use super::rows::{RowMaker, assigned_type, default_of, is_default};
+use super::rows::{RowMaker, default_of, is_default};
 use super::show::writable_names;
 use crate::bind::{Binder, exact_literal};
 use crate::error::OrError;
@@ -67,13 +67,25 @@ impl Binder<'_> {
                 columns.push(name.clone());
             }
         }
+        // Hive fills them in the clause's order, and we in the table's, so the two have to agree.
+        let place =
+            |name: &String| columns.iter().position(|column| column.to_lowercase() == name.to_lowercase());
+        if insert.columns.is_empty()
+            && !insert.by_name
+            && !insert.partition.iter().filter_map(|(name, _)| place(name)).is_sorted()
+        {
+            return Err(Error::invalid(format!(
+                "the PARTITION clause must list its columns in the order that table {:?} has them",
+                table.name()
+            )));
+        }
         let constants: Vec<_> = fixed.iter().map(|(name, value)| (name.clone(), value.0.clone())).collect();
 
         let data: Data = if let Some(values) = literal_rows(&insert.query).filter(|_| !insert.by_name) {
             self.rows_of(
                 values,
                 &columns,
-                &RowMaker::new(&table, &columns, true)?.for_insert(&table, constants)?,
+                &RowMaker::new(self, &table, &columns, true)?.for_insert(&table, constants)?,
                 &table,
             )?
             .into()
@@ -87,7 +99,7 @@ impl Binder<'_> {
                 columns = taken.iter().map(|&index| schema.field(index).name().clone()).collect();
             }
             check_width(&table, &columns, taken.len())?;
-            let maker = RowMaker::new(&table, &columns, true)?.for_insert(&table, constants)?;
+            let maker = RowMaker::new(self, &table, &columns, true)?.for_insert(&table, constants)?;
             let rows =
                 move |batch: RecordBatch| maker.batch(batch.project(&taken)?.columns(), batch.num_rows());
             Data::stream(batches.map(move |batch| batch.and_then(&rows)))
@@ -126,10 +138,7 @@ impl Binder<'_> {
             };
             let values = values.rows.iter().map(value).collect::<Result<Vec<_>>>()?;
             let cast_run = |run: &[ScalarValue]| {
-                tarsia::cast::assign(
-                    &ScalarValue::iter_to_array(run.to_vec()).or_error()?,
-                    assigned_type(field),
-                )
+                tarsia::cast::assign(&ScalarValue::iter_to_array(run.to_vec()).or_error()?, field.data_type())
             };
             let runs = values
                 .chunk_by(|a, b| a.data_type() == b.data_type())

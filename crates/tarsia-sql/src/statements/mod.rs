@@ -60,7 +60,7 @@ impl Binder<'_> {
                 )
             }
             Kind::Explain { analyze, inner } => self.explain(inner, *analyze).await?,
-            Kind::Create(create) => self.create(create, &statement.text).await?,
+            Kind::Create(create) => self.create(create, &statement.text, true).await?,
             Kind::CreateView { name, query, replace } => {
                 self.bind(query.clone()).await?;
                 session
@@ -90,10 +90,19 @@ impl Binder<'_> {
     pub async fn dry_run(&self, statement: &Statement) -> Result<Output> {
         match &statement.kind {
             Kind::Set { .. } | Kind::CreateView { .. } => self.execute(statement).await,
-            kind => match self.reading_plan(kind).await? {
-                Some(plan) => Output::batch(self.runnable(plan).estimate().await?),
-                None => Output::batch(crate::query::estimates(&[])?),
-            },
+            kind => {
+                let estimate = match self.reading_plan(kind).await? {
+                    Some(plan) => self.runnable(plan).estimate().await?,
+                    None => crate::query::estimates(&[])?,
+                };
+                // Later statements need its columns.
+                if let Kind::Create(create) = kind
+                    && create.temporary
+                {
+                    self.create(create, &statement.text, false).await?;
+                }
+                Output::batch(estimate)
+            }
         }
     }
 
@@ -152,7 +161,12 @@ impl Binder<'_> {
             _ => None,
         };
         Ok(match query {
-            Some(query) => Some(self.bind(query).await?.plan),
+            Some(query) => {
+                let is_upkeep =
+                    matches!(kind, Kind::Write(_, write) if matches!(**write, Write::Optimize { .. }));
+                let binder = Self { full_scan_allowed: self.full_scan_allowed || is_upkeep, ..self.clone() };
+                Some(binder.bind(query).await?.plan)
+            }
             None => None,
         })
     }

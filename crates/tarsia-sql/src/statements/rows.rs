@@ -8,6 +8,8 @@ use arrow::datatypes::{DataType, Field};
 use datafusion::sql::sqlparser::ast::Expr;
 use tarsia::{Error, Result, Snapshot};
 
+use crate::bind::Binder;
+
 /// Whether the value is the word DEFAULT.
 pub(super) fn is_default(value: &Expr) -> bool {
     matches!(value, Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"))
@@ -18,14 +20,10 @@ pub(super) fn default_of(table: &Snapshot, column: &Field) -> Result<ArrayRef> {
     Ok(table.default_value(column.name())?.unwrap_or_else(|| new_null_array(column.data_type(), 1)))
 }
 
-/// The type that values for a column are cast to. The engine has no use for a dictionary.
-pub(super) fn assigned_type(column: &Field) -> &DataType {
-    if let DataType::Dictionary(_, values) = column.data_type() { values } else { column.data_type() }
-}
-
 /// Turns values into batches for some columns of a table.
 #[derive(Clone)]
 pub(crate) struct RowMaker {
+    /// With the types that their values are cast to.
     pub columns: Vec<Field>,
     /// Columns that have one value in every row.
     constants: Vec<(String, ArrayRef)>,
@@ -34,8 +32,9 @@ pub(crate) struct RowMaker {
 
 impl RowMaker {
     /// Without `casts`, the engine checks the values as it does any caller's data.
-    pub fn new(table: &Snapshot, names: &[String], casts: bool) -> Result<Self> {
-        let columns = names.iter().map(|name| table.column(name)).collect::<Result<Vec<_>>>()?;
+    pub fn new(binder: &Binder, table: &Snapshot, names: &[String], casts: bool) -> Result<Self> {
+        let typed = |column: Field| column.clone().with_data_type(binder.assigned_type(&column));
+        let columns = names.iter().map(|name| table.column(name).map(typed)).collect::<Result<Vec<_>>>()?;
         let mut seen = HashSet::new();
         match columns.iter().find(|column| !seen.insert(column.name())) {
             Some(twice) => Err(Error::invalid(format!("column {:?} is given two values", twice.name()))),
@@ -70,7 +69,7 @@ impl RowMaker {
         let mut columns = Vec::with_capacity(self.columns.len() + self.constants.len());
         for (column, values) in self.columns.iter().zip(values) {
             let cast = if self.casts {
-                tarsia::cast::assign(values, assigned_type(column))
+                tarsia::cast::assign(values, column.data_type())
             } else {
                 Ok(values.clone())
             };

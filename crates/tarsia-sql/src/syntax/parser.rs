@@ -49,7 +49,7 @@ impl Parser {
         let sql =
             SqlParser::new(&Tarsia).with_recursion_limit(3 * MAX_NESTING).with_tokens_with_locations(tokens);
         let mut parser = Self { sql };
-        let parsed = parse(&mut parser)?;
+        let parsed = crate::stack::with_room(|| parse(&mut parser))?;
         if parser.at_end() { Ok(parsed) } else { parser.expected("the end of the statement") }
     }
 

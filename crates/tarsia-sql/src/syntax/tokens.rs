@@ -8,7 +8,7 @@ use tarsia::{Error, Result};
 use super::dialect::Tarsia;
 
 /// Planning recurses on an expression's depth, and a chain of operators is as deep as it is long.
-const MAX_CHAIN: usize = 1000;
+pub(crate) const MAX_CHAIN: usize = 500;
 pub(super) const MAX_NESTING: usize = 100;
 
 pub(crate) fn too_deep() -> Error {
@@ -22,6 +22,7 @@ pub(super) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
     let tokens = Tokenizer::new(&Tarsia, text).tokenize_with_location();
     let mut tokens = tokens.map_err(|error| Error::invalid(format!("syntax error: {error}")))?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    let mut tokens = split_closing_angles(tokens);
     check_depth(&tokens)?;
     mark_tags(&mut tokens);
     Ok(tokens)
@@ -42,56 +43,111 @@ pub(super) fn keyword(token: &Token) -> Keyword {
     if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword }
 }
 
+/// Whether the token at `index` is the `<` of a type.
+fn opens_type(tokens: &[TokenWithSpan], index: usize) -> bool {
+    tokens[index].token == Token::Lt
+        && index > 0
+        && matches!(keyword(&tokens[index - 1].token), Keyword::ARRAY | Keyword::STRUCT | Keyword::MAP)
+}
+
+/// sqlparser gives the `[]` of `STRUCT<a STRUCT<b INT>>[]` to the inner type, unless `>>` is two tokens.
+fn split_closing_angles(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    let (mut split, mut open) = (Vec::with_capacity(tokens.len()), 0usize);
+    for mut token in tokens {
+        if token.token == Token::ShiftRight && open > 1 {
+            (token.token, open) = (Token::Gt, open - 1);
+            split.push(token.clone());
+        }
+        open = match token.token {
+            Token::Gt => open.saturating_sub(1),
+            Token::SemiColon => 0,
+            _ => open,
+        };
+        split.push(token);
+        open += usize::from(opens_type(&split, split.len() - 1));
+    }
+    split
+}
+
+/// The chains that have begun inside a bracket, a CASE or a type.
+#[derive(Default)]
+struct Level {
+    /// What ends a CASE or a type.
+    end: Option<Token>,
+    /// In the statement so far.
+    relations: usize,
+    /// AND and OR in the present list item.
+    connectives: usize,
+    /// Other operators since the last of those.
+    operators: usize,
+    /// The depth of the deepest operand so far, since operators that follow lie above it.
+    below: usize,
+    /// The depth of the deepest list item that has ended.
+    deepest: usize,
+}
+
+impl Level {
+    fn depth(&self) -> usize {
+        self.relations + self.deepest.max(self.connectives + self.operators + self.below)
+    }
+}
+
+/// Refuses a text whose tree could be too deep, before there is a tree to overflow the stack.
 fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
-    use Keyword as K;
-    // For each open bracket, the operators in the present list item, and the relations so far.
-    let (mut levels, mut total) = (vec![(0, 0)], 0);
-    for TokenWithSpan { token, .. } in tokens {
-        let (innermost, nested) = (levels.len() - 1, levels.len() > 1);
-        let (operators, relations) = &mut levels[innermost];
-        match (token, keyword(token)) {
-            (Token::LParen | Token::LBracket | Token::LBrace, _) => levels.push((0, 0)),
-            (Token::RParen | Token::RBracket | Token::RBrace, _) if nested => {
-                total -= *operators + *relations;
-                levels.pop();
+    use {Keyword as K, Token as T};
+    let (mut outer, mut level, end) = (Vec::<Level>::new(), Level::default(), T::make_keyword("END"));
+    for (index, TokenWithSpan { token, .. }) in tokens.iter().enumerate() {
+        let word = keyword(token);
+        let mut open = |end| outer.push(std::mem::replace(&mut level, Level { end, ..Level::default() }));
+        match (token, word) {
+            (T::LParen | T::LBracket | T::LBrace, _) => open(None),
+            (_, K::CASE) => open(Some(end.clone())),
+            _ if opens_type(tokens, index) => open(Some(T::Gt)),
+            _ if matches!(token, T::RParen | T::RBracket | T::RBrace)
+                || level.end.as_ref() == Some(if word == K::END { &end } else { token }) =>
+            {
+                let inner = std::mem::replace(&mut level, outer.pop().unwrap_or_default());
+                level.below = level.below.max(inner.depth() + 1);
                 // `a[1][2]…` chains too.
-                if *token == Token::RBracket {
-                    levels[innermost - 1].0 += 1;
-                    total += 1;
-                }
+                level.operators += usize::from(*token == T::RBracket);
             }
-            (Token::SemiColon, _) => (levels, total) = (vec![(0, 0)], 0),
-            (Token::Comma, _) | (_, K::WHEN | K::SELECT) => total -= std::mem::take(operators),
-            (_, K::UNION | K::EXCEPT | K::INTERSECT | K::JOIN) => {
-                (*relations, total) = (*relations + 1, total + 1)
+            (T::SemiColon, _) => (outer, level) = Default::default(),
+            (T::Comma, _) | (_, K::WHEN | K::SELECT) => {
+                level.deepest = level.depth() - level.relations;
+                (level.connectives, level.operators, level.below) = (0, 0, 0);
             }
-            (_, K::AND | K::OR | K::XOR | K::IS | K::IN | K::LIKE | K::ILIKE | K::AT | K::COLLATE)
-            | (
-                Token::Plus
-                | Token::Minus
-                | Token::Mul
-                | Token::Div
-                | Token::Mod
-                | Token::StringConcat
-                | Token::DoubleColon,
+            (_, K::UNION | K::EXCEPT | K::INTERSECT | K::MINUS | K::JOIN | K::PIVOT | K::UNPIVOT) => {
+                level.relations += 1
+            }
+            (_, K::AND | K::OR) => {
+                level.below = level.below.max(std::mem::take(&mut level.operators));
+                level.connectives += 1;
+            }
+            (
                 _,
+                K::IS | K::IN | K::NOT | K::BETWEEN | K::LIKE | K::ILIKE | K::RLIKE | K::REGEXP | K::SIMILAR,
             )
             | (
-                Token::Pipe
-                | Token::Ampersand
-                | Token::Caret
-                | Token::ShiftLeft
-                | Token::ShiftRight
-                | Token::DuckIntDiv,
                 _,
-            ) => {
-                (*operators, total) = (*operators + 1, total + 1);
-            }
-            _ => {}
+                K::XOR
+                | K::AT
+                | K::COLLATE
+                | K::OPERATOR
+                | K::OVERLAPS
+                | K::MEMBER
+                | K::NOTNULL
+                | K::MATCH
+                | K::INTERVAL
+                | K::PRIOR,
+            ) => level.operators += 1,
+            (T::Word(_) | T::Number(..) | T::SingleQuotedString(_), _) => {}
+            (T::Period, _) if !tokens.get(index + 2).is_some_and(|next| next.token == T::Period) => {}
+            _ => level.operators += 1,
         }
-        if total > MAX_CHAIN || levels.len() > MAX_NESTING {
+        if level.depth() > MAX_CHAIN || outer.len() >= MAX_NESTING {
             return Err(too_deep());
         }
+        crate::stack::expect_depth(level.depth() + 3 * outer.len());
     }
     Ok(())
 }

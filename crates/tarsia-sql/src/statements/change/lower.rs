@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{self as logical, LogicalPlan, Projection};
 use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, CaseWhen, Expr, Ident, Join, JoinConstraint, JoinOperator, TableWithJoins, Value,
-    VisitMut, VisitorMut, helpers::attached_token::AttachedToken,
+    self, BinaryOperator, CaseWhen, Expr, Ident, Join, JoinConstraint, JoinOperator, TableFactor,
+    TableWithJoins, Value, VisitMut, VisitorMut, helpers::attached_token::AttachedToken,
 };
 use tarsia::{Error, Result, Snapshot};
 
@@ -17,8 +17,8 @@ use crate::provider::TARGET_ROW_ID;
 use crate::statements::rows::{RowMaker, default_of, is_default};
 use crate::statements::show::writable_names;
 use crate::syntax::{
-    Action, Clause, RowChange, When, all_of, alone, conjuncts, qualified, quoted, relation_name, select,
-    table_factor,
+    Action, Clause, RowChange, When, alias, all_of, alone, conjuncts, qualified, quoted, relation_name,
+    select, table_factor,
 };
 
 /// How many columns of the join's key an error shows.
@@ -78,6 +78,27 @@ impl Binder<'_> {
             (false, true) => JoinOperator::Right(on),
             (true, true) => JoinOperator::FullOuter(on),
         };
+        // A join that keeps unmatched target rows would read them all, so the limit goes beneath it.
+        let target = match self.shared_limit(change)? {
+            Some(limit) => {
+                let one_row = TableFactor::Derived {
+                    lateral: false,
+                    subquery: select(Vec::new(), Vec::new(), None)?,
+                    alias: Some(alias(quoted("#limit"))),
+                    sample: None,
+                };
+                let join = Join {
+                    relation: one_row,
+                    global: false,
+                    join_operator: JoinOperator::Inner(JoinConstraint::On(limit)),
+                };
+                TableFactor::NestedJoin {
+                    table_with_joins: Box::new(TableWithJoins { relation: target, joins: vec![join] }),
+                    alias: None,
+                }
+            }
+            None => target,
+        };
         select(
             items,
             vec![TableWithJoins {
@@ -86,6 +107,47 @@ impl Binder<'_> {
             }],
             None,
         )
+    }
+
+    /// The conditions on the target alone that ON shares with every NOT MATCHED BY SOURCE clause.
+    /// No clause applies to a row that fails them.
+    fn shared_limit(&self, change: &RowChange) -> Result<Option<Expr>> {
+        let (table, target) = (self.table()?, self.target_name(change)?.value.to_lowercase());
+        let is_on_target = |condition: &Expr| {
+            let other = ast::visit_expressions(condition, |expr| match expr {
+                Expr::Identifier(name)
+                    if name.value.starts_with('@') || table.column(&name.value).is_ok() =>
+                {
+                    ControlFlow::Continue(())
+                }
+                Expr::CompoundIdentifier(parts) if parts[0].value.to_lowercase() == target => {
+                    ControlFlow::Continue(())
+                }
+                Expr::Function(call)
+                    if ["random", "rand", "uuid"]
+                        .contains(&call.name.to_string().to_lowercase().as_str()) =>
+                {
+                    ControlFlow::Break(())
+                }
+                Expr::Identifier(_)
+                | Expr::CompoundIdentifier(_)
+                | Expr::Subquery(_)
+                | Expr::InSubquery { .. }
+                | Expr::Exists { .. } => ControlFlow::Break(()),
+                _ => ControlFlow::Continue(()),
+            });
+            other.is_continue()
+        };
+        let clauses: Vec<_> =
+            change.clauses.iter().filter(|clause| clause.when == When::NotInSource).collect();
+        let is_shared = |condition: &Expr| {
+            !clauses.is_empty()
+                && clauses
+                    .iter()
+                    .all(|clause| clause.condition.iter().flat_map(conjuncts).any(|own| own == condition))
+        };
+        let conditions = change.condition.iter().flat_map(conjuncts);
+        Ok(all_of(conditions.filter(|condition| is_shared(condition) && is_on_target(condition)).cloned()))
     }
 
     pub(crate) async fn lower(&self, change: &RowChange) -> Result<Lowered> {
@@ -254,7 +316,7 @@ impl Lowering<'_> {
             }
         };
         let (names, values): (Vec<_>, Vec<_>) = assignments.into_iter().unzip();
-        let maker = RowMaker::new(self.table, &names, !self.change.strict)?;
+        let maker = RowMaker::new(&self.binder, self.table, &names, !self.change.strict)?;
         let mut items = Vec::new();
         for (column, value) in maker.columns.iter().zip(values) {
             items.push(match is_default(&value) {

@@ -15,7 +15,6 @@ use lower::{Effect, Lowered};
 use tarsia::{Change, Error, Expression, NewValue, Result, Transaction, Value};
 
 use super::create::result_column;
-use super::rows::assigned_type;
 use crate::bind::Binder;
 use crate::error::OrError;
 use crate::provider::{check_evolve_filter, to_expression};
@@ -59,7 +58,7 @@ impl Binder<'_> {
         };
         let mut values = Vec::new();
         for (column, expr) in maker.columns.iter().zip(&row_wise.values[columns.clone()]) {
-            let data_type = assigned_type(column);
+            let data_type = column.data_type();
             let constant = if let Expr::Literal(value, _) = expr {
                 tarsia::cast::assign(&value.to_array().or_error()?, data_type).ok()
             } else {

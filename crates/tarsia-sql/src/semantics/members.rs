@@ -1,0 +1,47 @@
+//! The fields of a struct match without regard to case, as columns do.
+
+use arrow::datatypes::{DataType, Field};
+use datafusion::common::{Column, DFSchema, Result, ScalarValue, TableReference};
+use datafusion::functions::core::expr_ext::FieldAccessor;
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawFieldAccessExpr};
+use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess};
+
+#[derive(Debug)]
+pub(super) struct Members;
+
+fn member<'a>(owner: &'a DataType, name: &str) -> Option<&'a Field> {
+    let DataType::Struct(members) = owner else { return None };
+    let folded = || members.iter().find(|member| member.name().to_lowercase() == name.to_lowercase());
+    members.find(name).map(|(_, exact)| exact).or_else(folded).map(AsRef::as_ref)
+}
+
+impl ExprPlanner for Members {
+    fn plan_compound_identifier(
+        &self,
+        column: &Field,
+        table: Option<&TableReference>,
+        path: &[String],
+    ) -> Result<PlannerResult<Vec<Expr>>> {
+        let (mut expr, mut owner) = (Expr::Column(Column::from((table, column))), Some(column));
+        for name in path {
+            owner = owner.and_then(|owner| member(owner.data_type(), name));
+            expr = expr.field(owner.map_or(name, Field::name).as_str());
+        }
+        Ok(PlannerResult::Planned(expr))
+    }
+
+    fn plan_field_access(
+        &self,
+        mut access: RawFieldAccessExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawFieldAccessExpr>> {
+        if let GetFieldAccess::NamedStructField { name: ScalarValue::Utf8(Some(name)) } =
+            &mut access.field_access
+            && let Ok(owner) = access.expr.get_type(schema)
+            && let Some(member) = member(&owner, name)
+        {
+            name.clone_from(member.name());
+        }
+        Ok(PlannerResult::Original(access))
+    }
+}
