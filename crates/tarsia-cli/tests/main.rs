@@ -2,7 +2,10 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod bad_input;
+mod examples;
 mod export;
 mod import;
 mod output;
+mod processes;
 mod sandbox;

@@ -1,5 +1,6 @@
 //! A scratch folder to run the command in. Its database is `db`.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
@@ -26,6 +27,21 @@ impl Sandbox {
             entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
         names.sort();
         names
+    }
+
+    /// The contents of every file.
+    pub fn files(&self) -> BTreeMap<PathBuf, Vec<u8>> {
+        let (mut files, mut folders) = (BTreeMap::new(), vec![self.0.path().to_owned()]);
+        while let Some(folder) = folders.pop() {
+            for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+                if path.is_dir() {
+                    folders.push(path);
+                } else {
+                    files.insert(path.clone(), std::fs::read(path).unwrap());
+                }
+            }
+        }
+        files
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
@@ -62,6 +78,12 @@ impl Sandbox {
     #[track_caller]
     pub fn sql(&self, script: &str) -> String {
         self.ok(&["sql", "db", script, "--format", "csv"])
+    }
+
+    /// The result's lines, without the header.
+    #[track_caller]
+    pub fn lines(&self, query: &str) -> Vec<String> {
+        self.sql(query).lines().skip(1).map(String::from).collect()
     }
 
     /// A table's rows as JSON Lines, which show their types too.

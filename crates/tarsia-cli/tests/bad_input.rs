@@ -1,0 +1,40 @@
+//! Bad input gets an error that names it and a non-zero exit, and changes nothing.
+
+use crate::sandbox::Sandbox;
+
+#[test]
+fn bad_statements() {
+    let db = Sandbox::new();
+    db.sql("CREATE TABLE t (id INT NOT NULL, small TINYINT, word STRING); INSERT INTO t VALUES (1, 1, '7'), (2, 100, 'seven')");
+    let before = db.files();
+    for (statement, named) in [
+        ("UPDATE t SET smal = 1", "\"smal\""),
+        ("UPDATE t SET small = wort", "Did you mean \"word\""),
+        ("UPDATE missing SET a = 1", "\"missing\""),
+        ("UPDATE t SET small = word", "seven"),
+        ("UPDATE t SET small = small * 2", "200"),
+        ("UPDATE t SET small = id / 2", "0.5"),
+        ("UPDATE t SET id = NULL WHERE id = 2", "\"id\""),
+        ("INSERT INTO t (small) VALUES (1)", "\"id\""),
+        ("UPDATE t SET small = s.v FROM (VALUES (2, 1), (2, 2)) s(k, v) WHERE id = k", "id = 2"),
+        ("DELETE FROM t; SELEC 1", "SELEC"),
+        ("DELETE FROM t WHERE id = @id", "@id"),
+        ("BEGIN; UPDATE t SET small = id", "before COMMIT"),
+    ] {
+        db.fails(&["sql", "db", statement], &["error: ", named]);
+        assert!(db.files() == before, "{statement} changed the database");
+    }
+    db.fails(&["sql", "db", "-f", "absent.sql"], &["absent.sql"]);
+    db.fails(&["sql", "db", "SELECT @a", "--param", "a:DATE=soon"], &["soon"]);
+}
+
+#[test]
+fn a_dry_run_changes_nothing() {
+    let db = Sandbox::new();
+    db.sql("CREATE TABLE t (id INT) PARTITIONED BY (dt STRING); INSERT INTO t VALUES (1, 'a'), (2, 'b'), (3, 'b')");
+    let before = db.files();
+    let script = "CREATE TEMPORARY TABLE s AS SELECT id FROM t; DELETE FROM t WHERE dt = @dt AND id IN (SELECT id FROM s); DROP TABLE t";
+    let said = db.ok(&["sql", "db", script, "--dry-run", "--param", "dt=b", "--format", "csv"]);
+    assert!(said.contains("\nt,2,2,3,") && said.contains("\nt,1,1,2,"), "{said}");
+    assert!(db.files() == before);
+}
