@@ -1,0 +1,67 @@
+//! What a script cannot show: parameters, two connections, and statements fed back in.
+
+use tarsia::{Database, ErrorKind};
+use tarsia_sql::{Parameters, Session};
+use tarsia_tests::scripts::lines;
+
+async fn two_sessions() -> (Session, Session) {
+    let database = Database::in_memory();
+    let (ours, theirs) = (Session::new(database.clone()), Session::new(database));
+    lines(&ours, "CREATE TABLE t (id INT, v TINYINT); INSERT INTO t VALUES (1, 1), (2, 100)").await;
+    (ours, theirs)
+}
+
+#[tokio::test]
+async fn a_transaction_reads_its_own_writes_and_survives_a_failed_statement() {
+    let (ours, theirs) = two_sessions().await;
+    lines(&ours, "BEGIN; INSERT INTO t VALUES (3, 3); UPDATE t SET v = v + 1").await;
+    assert_eq!(ours.sql("UPDATE t SET v = v * 2").await.unwrap_err().kind(), ErrorKind::InvalidInput);
+    assert_eq!(lines(&ours, "DELETE FROM t WHERE v = 2; SELECT * FROM t").await, ["2 101", "3 4"]);
+    assert_eq!(lines(&theirs, "SELECT * FROM t").await, ["1 1", "2 100"]);
+    assert!(lines(&ours, "COMMIT").await[0].starts_with("2 "));
+    assert_eq!(lines(&theirs, "SELECT * FROM t").await, ["2 101", "3 4"]);
+}
+
+#[tokio::test]
+async fn a_transaction_runs_again_unless_it_has_shown_something() {
+    for (look, commits, sum) in [("", true, "123"), ("SELECT * FROM t", false, "121")] {
+        let (ours, theirs) = two_sessions().await;
+        lines(&ours, &format!("BEGIN; UPDATE t SET v = v + 1; {look}")).await;
+        lines(&theirs, "UPDATE t SET v = v + 10").await;
+        let failure = ours.sql("COMMIT").await.err().map(|error| error.kind());
+        assert_eq!(failure, (!commits).then_some(ErrorKind::Conflict));
+        assert_eq!(lines(&ours, "SELECT sum(v) FROM t").await, [sum]);
+    }
+}
+
+#[tokio::test]
+async fn parameters_are_values() {
+    let (session, _) = two_sessions().await;
+    let text = "x'; DROP TABLE t; --";
+    let parameters = Parameters::from([
+        ("N".into(), 1i64.into()),
+        ("text".into(), text.into()),
+        ("zone".into(), "Asia/Tokyo".into()),
+    ]);
+    let script = "CREATE TABLE u AS SELECT @text AS text, v + @n AS v,
+        FORMAT_TIMESTAMP('%H', TIMESTAMP_ADD('2024-01-01', INTERVAL @n HOUR), @zone) AS hour,
+        DATE(TIMESTAMP '2024-01-01 20:00:00', @zone) AS day
+        FROM t VERSION AS OF @n WHERE id = @n LIMIT @n";
+    session.sql_with(script, &parameters).await.unwrap();
+    assert_eq!(lines(&session, "SELECT * FROM u").await, [format!("{text} 2 10 2024-01-02")]);
+}
+
+#[tokio::test]
+async fn show_create_table_makes_the_same_table() {
+    for definition in [
+        "(a TINYINT NOT NULL DEFAULT -1, b FLOAT[2] DEFAULT [1, 2], c MAP<STRING, INT>, d ARRAY<STRUCT<a INT, `b c` STRUCT<x INT>>>,
+          e BINARY DEFAULT X'00ff', f TIMESTAMP(3), g DECIMAL(50, 2), h DATETIME DEFAULT '2020-01-01', \"null\" INT COMMENT 'it''s',
+          \"primary\" INT, i INT GENERATED ALWAYS AS (\"null\" + 1)) PARTITIONED BY (month(h), \"order\" STRING) CLUSTERED BY (a) COMMENT 'x'",
+        "(a INT) PARTITION BY _PARTITIONDATE OPTIONS (require_partition_filter = true)",
+    ] {
+        let (first, second) = (Session::new(Database::in_memory()), Session::new(Database::in_memory()));
+        let shown = lines(&first, &format!("CREATE TABLE t {definition}; SHOW CREATE TABLE t")).await;
+        assert_eq!(lines(&second, &format!("{}; SHOW CREATE TABLE t", shown[0])).await, shown);
+        assert_eq!(lines(&second, "DESCRIBE t").await, lines(&first, "DESCRIBE t").await);
+    }
+}
