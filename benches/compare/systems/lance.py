@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import lance
 import pyarrow as pa
@@ -24,7 +25,7 @@ def _update_fragments(
     key: str,
     source: Callable[[lance.LanceFragment], pa.Table],
 ) -> None:
-    def rewrite(fragment: lance.LanceFragment) -> tuple | None:
+    def rewrite(fragment: lance.LanceFragment) -> Any:
         rows = source(fragment)
         if not rows.num_rows:
             return None
