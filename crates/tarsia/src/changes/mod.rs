@@ -18,7 +18,7 @@ use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringBitmap;
 
 use crate::file::Files;
-use crate::format::{Action, Field, ROW_ID, RowId, RowMap, Segment, State};
+use crate::format::{Action, Field, Layer, Literal, ROW_ID, RowId, RowMap, Segment, State};
 use crate::rows::Rows;
 use crate::scan::{Col, Columns, Piece, Plan, Target};
 use crate::{Error, Result, Snapshot, Table, arrays, log};
@@ -33,6 +33,7 @@ use crate::{Error, Result, Snapshot, Table, arrays, log};
 pub struct ChangeFeed {
     start: Snapshot,
     last: u64,
+    table_id: String,
     fields: Vec<Field>,
     values: Fields,
     schema: SchemaRef,
@@ -51,14 +52,20 @@ impl Table {
             Some(version) => self.snapshot_at(version).await?,
             None => self.snapshot().await?,
         };
+        let latest = self.existing().await?;
         let start = match after {
             Some(version) if version > end.version() => {
                 return Err(Error::invalid(format!("version {version} is after version {}", end.version())));
             }
             Some(version) => self.snapshot_at(version).await?,
-            None => Snapshot::new(&self.store, Arc::default()),
+            None => {
+                // The log of a table that took a dropped one's name begins at that drop.
+                let oldest = log::at(&self.store, &latest, latest.oldest).await?;
+                let is_older = oldest.table_id != end.state.table_id && oldest.version < end.version();
+                Snapshot::new(&self.store, if is_older { oldest } else { Arc::default() })
+            }
         };
-        let (latest, first) = (self.existing().await?, after.map_or(0, |version| version + 1));
+        let first = first_after(&start);
         if first < latest.oldest && first <= end.version() {
             return Err(Error::not_found(format!(
                 "VACUUM removed the changes of table {:?} before version {}",
@@ -95,8 +102,19 @@ impl Table {
             ArrowField::new_struct("old", values.clone(), true),
             ArrowField::new_struct("new", values.clone(), true),
         ]));
-        Ok(ChangeFeed { start, last: end.version(), fields, values, schema })
+        Ok(ChangeFeed {
+            start,
+            last: end.version(),
+            table_id: end.state.table_id.clone(),
+            fields,
+            values,
+            schema,
+        })
     }
+}
+
+fn first_after(start: &Snapshot) -> u64 {
+    if start.state.txn.is_empty() { 0 } else { start.version() + 1 }
 }
 
 /// Some rows of one segment, with one kind of change.
@@ -134,8 +152,7 @@ impl ChangeFeed {
             state: State::clone(&start.state),
             moves: Vec::new(),
         };
-        let first = if start.state.txn.is_empty() { 0 } else { start.version() + 1 };
-        let events = stream::try_unfold((walker, first), |(mut walker, version)| async move {
+        let events = stream::try_unfold((walker, first_after(&start)), |(mut walker, version)| async move {
             if version > walker.feed.last {
                 return Ok::<_, Error>(None);
             }
@@ -243,7 +260,7 @@ impl Walker {
         let (is_rewrite, mut events) =
             (|action: &Action| matches!(action, Action::Rewrite { .. }), Vec::new());
         for run in record.actions.chunk_by(|a, b| !is_rewrite(a) && !is_rewrite(b)) {
-            let before = self.state.segments.clone();
+            let before = self.segments();
             run.iter().try_for_each(|action| self.state.apply(action, version))?;
             if is_rewrite(&run[0]) {
                 self.moves.extend(self.state.row_maps.last().cloned());
@@ -255,10 +272,31 @@ impl Walker {
         Ok(events)
     }
 
+    /// The present segments, as the feed shows them. A table that ours replaced has none. A column
+    /// that is dropped, and that a restore will bring back, holds its default meanwhile.
+    fn segments(&self) -> Vec<Arc<Segment>> {
+        if self.state.table_id != self.feed.table_id {
+            return Vec::new();
+        }
+        let absent = |field: &&Field| self.state.schema().by_id(field.id).is_none();
+        let mut segments = self.state.segments.clone();
+        for field in self.feed.fields.iter().filter(absent) {
+            let default = field.default.as_deref().unwrap_or(&Literal::NULL);
+            for segment in segments.iter_mut().filter(|segment| segment.fields.column_of(field.id).is_some())
+            {
+                Arc::make_mut(segment)
+                    .layers
+                    .insert(field.id, Arc::new(vec![Layer::Constant(default.clone())]));
+            }
+        }
+        segments
+    }
+
     async fn compare(&self, before: &[Arc<Segment>], version: u64) -> Result<Vec<Event>> {
+        let after = self.segments();
         let mut pairs = std::collections::BTreeMap::<_, (Option<_>, Option<_>)>::new();
         before.iter().for_each(|old| pairs.entry(old.id).or_default().0 = Some(old));
-        self.state.segments.iter().for_each(|new| pairs.entry(new.id).or_default().1 = Some(new));
+        after.iter().for_each(|new| pairs.entry(new.id).or_default().1 = Some(new));
         pairs.retain(|_, (old, new)| !old.zip(*new).is_some_and(|(old, new)| Arc::ptr_eq(old, new)));
 
         let (mut deletes, mut others) = (Vec::new(), Vec::new());

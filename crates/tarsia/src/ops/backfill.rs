@@ -12,14 +12,13 @@ use futures::TryStreamExt;
 
 use super::derive::flag;
 use super::update::{Source, assigned_fields};
+use super::worker::Worker;
 use crate::format::{Action, Field, FieldId, Literal, State, Tracker};
 use crate::layer::{LayerWriter, Shape};
 use crate::rows::Rows;
 use crate::scan::{Col, Columns, Piece, Plan, Target, at_hand};
 use crate::task::lock;
-use crate::{
-    Commit, Error, Filter, Monitor, NewColumn, Result, Snapshot, Table, Transaction, arrays, cast, col,
-};
+use crate::{Commit, Error, Filter, Monitor, NewColumn, Result, Snapshot, Table, Transaction, arrays, col};
 
 /// A round lasts a tenth of the time so far, within these limits.
 const SHORTEST_ROUND: Duration = Duration::from_secs(1);
@@ -60,47 +59,6 @@ impl Backfill {
     }
 }
 
-/// The function, and what it has returned in the round under way.
-struct Worker<F> {
-    function: F,
-    /// If a conflict makes a round run again, equal inputs need no second call.
-    results: Vec<(RecordBatch, Vec<ArrayRef>)>,
-    /// Why the function cannot go on. What it did before is still committed.
-    failure: Option<Error>,
-    finished: bool,
-}
-
-impl<F: FnMut(&RecordBatch) -> Result<Vec<ArrayRef>>> Worker<F> {
-    fn call(&mut self, number: usize, inputs: &RecordBatch, spec: &Backfill) -> Result<Vec<ArrayRef>> {
-        if let Some((_, outputs)) = self.results.get(number).filter(|(earlier, _)| earlier == inputs) {
-            return Ok(outputs.clone());
-        } else if let Some(failure) = &self.failure {
-            return Err(failure.clone());
-        }
-        let (outputs, wanted, rows) = ((self.function)(inputs)?, spec.outputs.len(), inputs.num_rows());
-        if outputs.len() != wanted {
-            return Err(Error::invalid(format!(
-                "the function gave {} columns, and {wanted} are being filled",
-                outputs.len()
-            )));
-        } else if let Some(((name, _), wrong)) =
-            spec.outputs.iter().zip(&outputs).find(|(_, output)| output.len() != rows)
-        {
-            return Err(Error::invalid(format!(
-                "the function gave {} values of column {name:?} for {rows} rows",
-                wrong.len()
-            )));
-        }
-        let result = (inputs.clone(), outputs.clone());
-        if number < self.results.len() {
-            self.results[number] = result
-        } else {
-            self.results.push(result)
-        }
-        Ok(outputs)
-    }
-}
-
 impl Table {
     /// Calls `function` on the inputs of the rows that are pending, and stores what it returns: one
     /// array for each output. NULL is a result like any other.
@@ -117,7 +75,7 @@ impl Table {
                 "a backfill needs batches of at least one row, and takes no request id: running it again is always safe",
             ));
         }
-        let worker = &Mutex::new(Worker { function, results: Vec::new(), failure: None, finished: false });
+        let worker = &Mutex::new(Worker::new(function));
         let (start, mut total) = (Instant::now(), Commit::default());
         for round in 0.. {
             let length = (start.elapsed() / 10).clamp(SHORTEST_ROUND, LONGEST_ROUND);
@@ -136,7 +94,7 @@ impl Table {
                 ..commit
             };
             let mut worker = lock(worker);
-            worker.results.clear();
+            worker.end(commit.attempts > 1)?;
             match worker.failure.take() {
                 Some(failure) => return Err(failure),
                 None if worker.finished => break,
@@ -211,31 +169,27 @@ impl Transaction {
             Arc::new(Schema::new(columns.iter().map(|col| Col::to_arrow(col, true)).collect::<Vec<_>>()));
         let mut pieces = Plan::new(txn.store(), &state, columns, None)?.run(txn.matching(predicate)?, Ok);
 
+        let most_rows = lock(worker).begin().min(spec.commit_rows);
         let (mut done, mut rows, mut bytes, deadline) = (Vec::<Piece>::new(), 0, 0, Instant::now() + length);
         let mut fields = Vec::new();
-        lock(worker).finished = false;
         'round: loop {
             let Some(piece) = pieces.try_next().await? else {
                 lock(worker).finished = true;
                 break;
             };
             for start in (0..piece.rows.len()).step_by(spec.batch_rows) {
-                let count = spec.batch_rows.min(piece.rows.len() - start);
+                let count = spec.batch_rows.min(piece.rows.len() - start).min(most_rows - rows);
                 let declared =
                     piece.columns.iter().zip(&schema.fields).map(|(values, field)| {
                         arrays::convert(&values.slice(start, count), field.data_type())
                     });
                 let batch = arrays::batch(&schema, declared.collect::<Result<_>>()?, count)?;
-                let outputs = lock(worker).call(done.len(), &batch, spec);
+                let outputs = lock(worker).outputs(&batch, spec);
                 let stored = outputs.and_then(|outputs| {
                     if fields.is_empty() {
-                        fields = txn.prepare_outputs(spec, &outputs, &input_ids)?;
+                        fields = txn.prepare_outputs(spec, &outputs.parts[0], &input_ids)?;
                     }
-                    outputs
-                        .iter()
-                        .zip(&fields)
-                        .map(|(values, field)| cast::conform(values, field))
-                        .collect::<Result<Vec<_>>>()
+                    outputs.conform(&fields)
                 });
                 let columns = match stored {
                     Ok(columns) => columns,
@@ -256,7 +210,7 @@ impl Transaction {
                 });
                 Monitor::add_rows(count);
                 if Instant::now() >= deadline
-                    || rows >= spec.commit_rows
+                    || rows >= most_rows
                     || bytes >= txn.store().options.write_buffer_bytes / 2
                 {
                     break 'round;

@@ -18,6 +18,7 @@ mod segments;
 mod translate;
 mod update;
 pub(crate) mod vacuum;
+mod worker;
 
 pub use alter::NewColumn;
 pub use backfill::Backfill;

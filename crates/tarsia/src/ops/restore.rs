@@ -9,7 +9,7 @@ use roaring::RoaringBitmap;
 
 use super::translate::Translator;
 use crate::file::bitmap;
-use crate::format::{Action, Field, RowId, Segment, State};
+use crate::format::{Action, Field, RowId, Segment, State, Tracker};
 use crate::scan::{Columns, Piece, Plan, Target};
 use crate::{Change, Error, Filter, NewColumn, Result, Snapshot, Transaction, Value, log};
 
@@ -78,6 +78,8 @@ impl Transaction {
         };
         let targets = old.segments.iter().filter(|segment| !unchanged(segment)).map(Target::live).collect();
         let pieces = Plan::new(txn.store(), &old, Columns::of_fields(&sources), None)?.run_on(targets, Ok);
+        let restores = |tracker: &&Tracker| fields.iter().any(|field| field.id == tracker.output);
+        let trackers: Vec<_> = state.definition.trackers.iter().filter(restores).collect();
         let mover = Mover { translator: Translator::new(txn.store(), &state), wanted, fields };
         let changes = futures::stream::try_unfold((pieces, mover), |(mut pieces, mut mover)| async move {
             let Some(piece) = pieces.try_next().await? else { return Ok(None) };
@@ -88,8 +90,10 @@ impl Transaction {
             return Snapshot::new(txn.store(), old).explain(error).await;
         }
         // The old values of a backfilled column need not be what its function gives today.
-        for tracker in state.definition.trackers.iter() {
-            let sets = txn.rows_written(first, |field| field == tracker.output).await?;
+        for tracker in trackers {
+            let mut sets = txn.rows_written(first, |field| field == tracker.output).await?;
+            // Rows that changed partition are in new segments.
+            sets.extend((state.next_segment..txn.draft.state.next_segment).map(|id| (id, None)));
             txn.mark_pending(&tracker.done, txn.targets_of(&sets)).await?;
         }
         self.join(txn)

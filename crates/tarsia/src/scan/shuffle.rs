@@ -52,7 +52,7 @@ pub(super) fn blocks(segments: Vec<Arc<Segment>>, seed: Option<u64>, shard: Shar
         let row_bytes = (segment.base.size + sidecars.sum::<u64>()) / u64::from(segment.rows);
         // A small table has small blocks, so that each shard gets rows from all over it.
         let rows = (BLOCK_BYTES / row_bytes.max(1))
-            .min(total / (shard.count * WINDOW_BLOCKS) as u64)
+            .min(total / shard.count.saturating_mul(WINDOW_BLOCKS) as u64)
             .clamp(1, BLOCK_ROWS);
         let step = if seed.is_some() { 1 << rows.ilog2() } else { segment.rows };
         blocks.extend(

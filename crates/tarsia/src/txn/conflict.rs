@@ -74,11 +74,12 @@ fn written_fields(actions: &[Action]) -> impl Iterator<Item = FieldId> + '_ {
 }
 
 /// Whether the winner would have done the same, to the same effect, after our changes.
-fn can_follow(winner: &Record, ours: &[Action]) -> bool {
+fn can_follow(winner: &Record, ours: &[Action], base: &State) -> bool {
     let theirs: HashSet<_> = written_fields(&winner.actions).collect();
     let changes_row_set = |action: &Action| matches!(action, Action::AddSegment(_) | Action::Delete { .. });
     !(winner.read && ours.iter().any(changes_row_set)
         || written_fields(ours)
+            .filter(|&field| field < base.next_field)
             .any(|field| theirs.contains(&field) || winner.inputs.column_of(field).is_some()))
 }
 
@@ -159,7 +160,7 @@ pub(super) fn check(
                 let retracks = ours
                     .actions
                     .iter()
-                    .any(|action| matches!(action, Action::Track(same) if same.output == tracker.output));
+                    .any(|action| matches!(action, Action::Track(same) if same.output == tracker.output && same.output < base.next_field));
                 let unaware = written_fields(&ours.actions)
                     .any(|field| field < base.next_field && tracker.inputs.contains(&field));
                 let flags = |old: &crate::format::Tracker| {
@@ -189,7 +190,7 @@ pub(super) fn check(
             return Err(conflict(why));
         }
     }
-    if ours.counts_as_earlier && !can_follow(winner, &ours.actions) {
+    if ours.counts_as_earlier && !can_follow(winner, &ours.actions, base) {
         return Err(conflict("came after new rows that this write did not see"));
     }
 
