@@ -1,10 +1,14 @@
 //! The engine against a plain model, and what its operations cost.
 
+mod backfill;
+mod changes;
 mod costs;
+mod generated;
 mod model;
 mod partitions;
 mod refusals;
 mod samples;
+mod shuffle;
 mod statistics;
 mod support;
 mod types;

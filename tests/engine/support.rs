@@ -10,6 +10,7 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use tarsia::object_store::memory::InMemory;
 use tarsia::store::{Objects, Storage};
 use tarsia::{Database, NewValue, Options, PartitionBy, ROW_ID, Scan, Table, TableSpec, Value};
+use tarsia_tests::compiler::Sums;
 use tarsia_tests::intercept::{Call, Intercepted, Recorder};
 
 const DATA_FOLDERS: [&str; 4] = ["t/base", "t/layers", "t/deletes", "t/moves"];
@@ -51,7 +52,11 @@ impl Fixture {
     pub async fn create(spec: &TableSpec, options: Options) -> Self {
         let (storage, calls) = (memory(), Arc::new(Recorder::default()));
         let db = Database::new(Arc::new(Intercepted { inner: storage.clone(), hook: calls.clone() }));
-        Self { table: db.with_options(options).create_table(spec).await.unwrap(), storage, calls }
+        Self {
+            table: db.with_options(options).with_compiler(Arc::new(Sums)).create_table(spec).await.unwrap(),
+            storage,
+            calls,
+        }
     }
 
     pub async fn with(rows: RecordBatch, partition_by: &[&str], options: Options) -> Self {
@@ -129,6 +134,11 @@ pub fn shown(array: &ArrayRef) -> Vec<String> {
 pub async fn column(scan: Scan, name: &str) -> Vec<String> {
     let batches = scan.columns([name]).collect().await.unwrap();
     batches.iter().flat_map(|batch| shown(batch.column(0))).collect()
+}
+
+/// One column of a scan, which has no NULL.
+pub async fn numbers(scan: Scan, name: &str) -> Vec<i64> {
+    column(scan, name).await.iter().map(|text| text.parse().unwrap()).collect()
 }
 
 pub async fn addresses(scan: Scan) -> UInt64Array {

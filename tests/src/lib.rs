@@ -1,4 +1,5 @@
 //! What the test binaries share.
 
+pub mod compiler;
 pub mod intercept;
 pub mod scripts;

@@ -1,5 +1,6 @@
 //! Races, faults, crashes and damage.
 
+mod arrival;
 mod conflicts;
 mod crashes;
 mod damage;

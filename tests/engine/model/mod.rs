@@ -2,6 +2,7 @@
 //!
 //! `TARSIA_SEEDS=500` runs more seeds, and `TARSIA_FIRST_SEED` says where they start.
 
+mod feed;
 mod operations;
 mod plain;
 
@@ -10,10 +11,13 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
 use fastrand::Rng;
+use futures::StreamExt;
 use operations::Driver;
 use plain::{Column, Condition, Plain, rows_of};
 use tarsia::store::{Disk, Storage};
 use tarsia::{Database, Filter, Optimize, Options, Overwrite, PartitionBy, Snapshot, TableSpec, properties};
+
+use tarsia_tests::compiler::Sums;
 
 use crate::support::*;
 
@@ -26,9 +30,9 @@ fn setting(name: &str, default: u64) -> u64 {
 #[tokio::test(flavor = "multi_thread")]
 async fn every_version_matches_the_model() {
     let first = setting("TARSIA_FIRST_SEED", 0);
-    for seed in first..first + setting("TARSIA_SEEDS", 8) {
-        assert!(tokio::spawn(run(seed)).await.is_ok(), "seed {seed} failed");
-    }
+    let check = |seed| async move { assert!(tokio::spawn(run(seed)).await.is_ok(), "seed {seed} failed") };
+    let cores = std::thread::available_parallelism().unwrap().get();
+    futures::stream::iter(first..first + setting("TARSIA_SEEDS", 8)).for_each_concurrent(cores, check).await;
 }
 
 async fn run(seed: u64) {
@@ -53,6 +57,7 @@ async fn run(seed: u64) {
         name: name.into(),
         data_type,
         default: None,
+        formula: None,
     };
     let columns = types.into_iter().zip(0..).map(column).collect();
     let plain = Plain { columns, ordered: !partitioned, ..Plain::default() };
@@ -60,7 +65,12 @@ async fn run(seed: u64) {
     spec.partition_by.extend(partitioned.then(|| PartitionBy::Value("p".into())));
     spec.cluster_by.extend((seed % 5 == 3).then(|| "p".into()));
     spec.properties.insert(properties::DATA_EVOLUTION.into(), evolves.to_string());
-    let table = Database::new(storage.clone()).with_options(options).create_table(&spec).await.unwrap();
+    let table = Database::new(storage.clone())
+        .with_options(options)
+        .with_compiler(Arc::new(Sums))
+        .create_table(&spec)
+        .await
+        .unwrap();
 
     let versions = BTreeMap::from([(0, plain.clone())]);
     let mut driver =
@@ -88,6 +98,7 @@ async fn run(seed: u64) {
     for (&version, plain) in &driver.versions {
         compare(&reopened.snapshot_at(version).await.unwrap(), plain, &mut rng).await;
     }
+    feed::check(&reopened, &driver.versions, &mut rng).await;
     assert_eq!(reopened.verify().await.unwrap().problems, [""; 0]);
     table.vacuum(std::time::Duration::ZERO).await.unwrap();
     compare(&reopened.snapshot().await.unwrap(), &driver.plain, &mut rng).await;

@@ -13,6 +13,8 @@ use tarsia::{
     Change, Filter, NewColumn, NewValue, Optimize, Overwrite, ROW_ID, Result, Sorter, Transaction, computed,
 };
 
+use tarsia_tests::compiler::generation;
+
 use super::plain::{Cell, Column, Condition, ID, PART, Plain, Row, cells, random_cell, rows_of};
 use crate::support::ints;
 
@@ -51,7 +53,7 @@ fn mix(cell: Cell, column: usize) -> Cell {
 
 impl Driver {
     pub async fn step(&mut self, txn: &mut Transaction) {
-        match self.rng.u8(..40) {
+        match self.rng.u8(..44) {
             _ if self.plain.rows.len() < 10 && self.rng.bool() => self.append(txn).await,
             0..=3 => self.append(txn).await,
             4..=11 => self.update(txn).await,
@@ -69,11 +71,45 @@ impl Driver {
             28 | 29 => self.overwrite(txn).await,
             30..=32 => self.optimize(txn).await,
             33 | 34 => self.restore(txn).await,
-            // Where every update moves its rows, no row outlives one.
-            35..=37 if self.evolves => self.restore_columns(txn).await,
+            35..=37 => self.restore_columns(txn).await,
             38 | 39 if self.partitioned => self.clone_or_drop_partition(txn).await,
+            40..=43 => self.generate(txn).await,
             _ => self.update(txn).await,
         }
+        self.plain.derive();
+    }
+
+    /// Adds a generated column or changes one, often so that it reads another.
+    async fn generate(&mut self, txn: &mut Transaction) {
+        let (width, identity) = (self.plain.columns.len(), self.identity());
+        let generated: Vec<_> = (0..width).filter(|&at| self.plain.columns[at].formula.is_some()).collect();
+        let changes = width >= 8 || generated.len() >= 3 || self.rng.u8(..4) == 0;
+        let index = self.rng.choice(&generated).filter(|_| changes).map_or(width, |&index| index);
+        if index >= 8 {
+            return;
+        }
+        let mut inputs = vec![self.rng.usize(..index)];
+        let earlier = generated.iter().copied().rfind(|&other| other < index);
+        inputs.push(earlier.unwrap_or_else(|| self.rng.usize(..index)));
+        let (number, inputs) = (self.rng.i64(0..100), inputs.iter().map(|&at| &self.plain.columns[at]));
+        let how = generation(number, &inputs.clone().map(|input| input.name.as_str()).collect::<Vec<_>>());
+        let formula = Some((number, inputs.map(|input| input.identity).collect()));
+        if index == width {
+            let (name, data_type) = (self.free_name(), DataType::Int32);
+            txn.add_generated_column(&NewColumn::new(&name, data_type.clone()), &how).await.unwrap();
+            self.add_column(Column { identity, name, data_type, default: None, formula });
+        } else {
+            txn.set_expression(&self.plain.columns[index].name, &how).await.unwrap();
+            self.plain.columns[index].formula = formula;
+        }
+        (0..self.plain.rows.len()).for_each(|row| self.note_update(row, &[index]));
+    }
+
+    /// Few names, so that those of dropped and renamed columns come round again.
+    fn free_name(&mut self) -> String {
+        let free =
+            ('a'..='j').map(String::from).filter(|name| self.plain.columns.iter().all(|c| c.name != *name));
+        self.rng.choice(free.collect::<Vec<_>>()).unwrap()
     }
 
     fn identity(&mut self) -> u64 {
@@ -86,6 +122,7 @@ impl Driver {
         let width = self.plain.columns.len();
         let mut given: Vec<_> = (0..width).collect();
         given.retain(|&column| self.plain.columns[column].default.is_none() || self.rng.bool());
+        given.retain(|&column| self.plain.columns[column].formula.is_none());
         self.rng.shuffle(&mut given);
         let mut rows = Vec::new();
         for _ in 0..self.rng.usize(..=most) {
@@ -108,6 +145,7 @@ impl Driver {
 
     fn columns_to_set(&mut self) -> Vec<usize> {
         let mut columns: Vec<_> = (PART + 1..self.plain.columns.len()).collect();
+        columns.retain(|&column| self.plain.columns[column].formula.is_none());
         self.rng.shuffle(&mut columns);
         columns.truncate(self.rng.usize(1..4));
         columns.extend((columns.is_empty() || self.rng.u8(..8) == 0).then_some(PART));
@@ -149,6 +187,7 @@ impl Driver {
         let matched = txn.progress().rows_matched;
         txn.update(&values, &condition.filter(&before)).await.unwrap();
         assert_eq!(txn.progress().rows_matched - matched, matching.len() as u64);
+        self.plain.derive();
     }
 
     async fn change_rows(&mut self, txn: &mut Transaction) {
@@ -208,22 +247,24 @@ impl Driver {
     fn alter(&mut self, txn: &mut Transaction) {
         use DataType as T;
         let (width, identity) = (self.plain.columns.len(), self.identity());
-        // Few names, so that those of dropped and renamed columns come round again.
-        let free =
-            ('a'..='j').map(String::from).filter(|name| self.plain.columns.iter().all(|c| c.name != *name));
-        let name = self.rng.choice(free.collect::<Vec<_>>()).unwrap();
+        let name = self.free_name();
         let index = self.rng.usize(PART + 1..width.max(PART + 2));
         if width < 4 || width < 8 && self.rng.u8(..3) == 0 {
             let data_type = self.rng.choice([T::Int16, T::Int32, T::Float32, T::Utf8]).unwrap();
             let default = self.rng.bool().then(|| self.rng.i64(0..100));
-            let column = Column { identity, name, data_type, default };
+            let column = Column { identity, name, data_type, default, formula: None };
             let new = NewColumn::new(&column.name, column.data_type.clone());
             let new = if default.is_some() { new.with_default(column.value(default)) } else { new };
             txn.add_columns(&[new]).unwrap();
             return self.add_column(column);
         }
+        let mut formulas = self.plain.columns.iter().filter_map(|column| column.formula.as_ref());
+        let is_input = formulas.any(|(_, inputs)| inputs.contains(&self.plain.columns[index].identity));
         let column = &mut self.plain.columns[index];
         match self.rng.u8(..4) {
+            0 | 2 | 3 if is_input => {
+                assert!(txn.drop_column(&column.name).unwrap_err().to_string().contains("reads it"))
+            }
             0 => {
                 txn.drop_column(&column.name).unwrap();
                 self.plain.columns.remove(index);
@@ -254,6 +295,7 @@ impl Driver {
             for index in 0..self.plain.columns.len() {
                 (self.plain.columns[index].identity, self.plain.columns[index].default) =
                     (self.identity(), None);
+                self.plain.columns[index].formula = None;
             }
         }
         let (rows, batch) = self.new_rows(if kind < 2 { 40 } else { 6 }, (kind > 3).then_some(partition));
@@ -311,12 +353,16 @@ impl Driver {
         let outcome = txn.restore_columns(version, &[&name], &condition.filter(&self.plain)).await;
         if old.generation != self.plain.generation {
             return assert!(outcome.unwrap_err().to_string().contains("replaced"));
+        } else if !self.evolves {
+            return assert!(outcome.unwrap_err().to_string().contains("data.evolution.enable"));
+        } else if kept.is_some_and(|index| self.plain.columns[index].formula.is_some()) {
+            return assert!(outcome.unwrap_err().to_string().contains("is generated"));
         }
         outcome.unwrap();
         let target = kept.unwrap_or(self.plain.columns.len());
         if kept.is_none() {
             let identity = self.identity();
-            self.add_column(Column { identity, ..then.clone() });
+            self.add_column(Column { identity, formula: None, ..then.clone() });
         }
         let values: HashMap<_, _> = old.rows.iter().map(|row| (row.identity, row.cells[source])).collect();
         for row in self.plain.rows.iter_mut().filter(|row| condition.holds(&row.cells)) {

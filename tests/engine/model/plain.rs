@@ -7,6 +7,8 @@ use arrow::datatypes::{DataType, Int64Type};
 use fastrand::Rng;
 use tarsia::{Comparison, Filter, Value, col, computed};
 
+use tarsia_tests::compiler::sum;
+
 use crate::support::{batch, cast};
 
 pub type Cell = Option<i64>;
@@ -22,6 +24,9 @@ pub struct Column {
     pub name: String,
     pub data_type: DataType,
     pub default: Option<i64>,
+    /// For a generated column, its number for [`sum`] and the identities of its inputs, which
+    /// come before it.
+    pub formula: Option<(i64, Vec<u64>)>,
 }
 
 #[derive(Clone, Debug)]
@@ -75,6 +80,21 @@ pub fn random_cell(rng: &mut Rng, column: usize) -> Cell {
 }
 
 impl Plain {
+    pub fn place_of(&self, identity: u64) -> Option<usize> {
+        self.columns.iter().position(|column| column.identity == identity)
+    }
+
+    /// Computes every generated cell anew.
+    pub fn derive(&mut self) {
+        for (index, column) in self.columns.iter().enumerate() {
+            let Some((number, inputs)) = &column.formula else { continue };
+            let inputs: Vec<_> = inputs.iter().map(|&input| self.place_of(input).unwrap()).collect();
+            for row in &mut self.rows {
+                row.cells[index] = sum(*number, inputs.iter().map(|&input| row.cells[input]));
+            }
+        }
+    }
+
     /// The given columns of some rows.
     pub fn batch(&self, rows: &[Row], columns: &[usize]) -> RecordBatch {
         batch(columns.iter().map(|&index| {
