@@ -126,9 +126,14 @@ async fn reads_after_updates(folder: &Path, rows: &RecordBatch) -> Result<()> {
             sparse_update(&open(folder, name)?, column, round).await?;
         }
     }
-    for (name, what) in
-        [("none", "no update"), ("one", "20 updates of one"), ("seven", "20 updates over seven")]
-    {
+    load(folder, "thinned", &rows).await?;
+    open(folder, "thinned")?.delete(&col("float9").lt(0.03f32)).await?;
+    for (name, what) in [
+        ("none", "no update"),
+        ("one", "20 updates of one"),
+        ("seven", "20 updates over seven"),
+        ("thinned", "deleting 3%"),
+    ] {
         time(&format!("scan 10 columns after {what}"), 4 * RUNS, async |_| {
             scan(folder, name, |scan| scan.columns(TEN_COLUMNS)).await
         })

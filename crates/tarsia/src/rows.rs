@@ -102,18 +102,31 @@ impl Rows {
     }
 
     pub fn without(&self, removed: &RoaringBitmap) -> Self {
-        if removed.range_cardinality(self.span()) == 0 {
-            return self.clone();
-        }
-        self.filter(&match self {
+        let count = removed.range_cardinality(self.span()) as usize;
+        match self {
+            _ if count == 0 => self.clone(),
             Self::Range(range) => {
-                let mut keep = arrow::array::BooleanBufferBuilder::new(range.len());
-                keep.append_n(range.len(), true);
-                removed.range(range.clone()).for_each(|at| keep.set_bit((at - range.start) as usize, false));
-                keep.finish()
+                let (mut kept, mut next) = (Vec::with_capacity(range.len() - count), range.start);
+                for gone in removed.range(range.clone()) {
+                    kept.extend(next..gone);
+                    next = gone + 1;
+                }
+                kept.extend(next..range.end);
+                Self::from_sorted(kept)
             }
-            Self::Picks(picks) => picks.iter().map(|&pick| !removed.contains(pick)).collect(),
-        })
+            Self::Picks(picks) => self.filter(&picks.iter().map(|&pick| !removed.contains(pick)).collect()),
+        }
+    }
+
+    /// The positions as runs of consecutive ones.
+    pub fn runs(&self) -> impl Iterator<Item = Range<u32>> {
+        let (whole, picks) = match self {
+            Self::Range(range) => (Some(range.clone()), &[][..]),
+            Self::Picks(picks) => (None, &picks[..]),
+        };
+        whole
+            .into_iter()
+            .chain(picks.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[0] + run.len() as u32))
     }
 
     /// The values of `array` at these positions.

@@ -98,7 +98,8 @@ fn select_blocks<'a>(
     };
     let mut push = |rows: Rows| parts.push(Part::new(page, rows.clone(), origin, window(rows.span())));
     let mut run_start = 0;
-    if let Rows::Picks(picks) = &rows {
+    // Fewer rows left out than fill a block leave no block out.
+    if let (Rows::Picks(picks), true) = (&rows, (rows.span().len() - rows.len()) * row_bytes >= BLOCK_BYTES) {
         for (index, pair) in picks.windows(2).enumerate() {
             if (pair[1] - pair[0]) as usize * row_bytes > BLOCK_BYTES
                 && window(pair[0]..pair[0] + 1).end < window(pair[1]..pair[1] + 1).start

@@ -101,11 +101,8 @@ pub(super) fn decode(data_type: &DataType, leaves: &[Selected], rows: &Rows) -> 
     let chunk = Chunk { leaves, descriptor, metadata: ParquetMetaData::new(about, Vec::new()) };
     let origin = leaves[0].origin as usize;
     let relative = |range: std::ops::Range<u32>| range.start as usize - origin..range.end as usize - origin;
-    let runs: Vec<_> = match rows {
-        Rows::Range(range) => vec![relative(range.clone())],
-        Rows::Picks(picks) => picks.iter().map(|&pick| relative(pick..pick + 1)).collect(),
-    };
-    let selection = RowSelection::from_consecutive_ranges(runs.into_iter(), relative(rows.span()).end);
+    let selection =
+        RowSelection::from_consecutive_ranges(rows.runs().map(relative), relative(rows.span()).end);
     let reader =
         ParquetRecordBatchReader::try_new_with_row_groups(&levels, &chunk, rows.len(), Some(selection))?;
     let columns = reader.map(|batch| Ok(batch?.column(0).clone())).collect::<Result<Vec<_>>>()?;

@@ -224,14 +224,20 @@ impl Patch {
 
 /// Where each position that both sorted lists hold lies in either.
 fn common(left: &[u32], right: &[u32]) -> (Vec<u32>, Vec<u32>) {
-    let (mut in_left, mut in_right, mut l, mut r) = (Vec::new(), Vec::new(), 0, 0);
-    while let (Some(a), Some(b)) = (left.get(l), right.get(r)) {
-        if a == b {
-            in_left.push(l as u32);
-            in_right.push(r as u32);
+    if left.len() > right.len() {
+        let (in_right, in_left) = common(right, left);
+        return (in_left, in_right);
+    }
+    let (mut in_left, mut in_right, mut at) = (Vec::new(), Vec::new(), 0);
+    for (index, &position) in left.iter().enumerate() {
+        // Positions are distinct, so it lies no further on than it is larger.
+        let Some(&next) = right.get(at) else { break };
+        let reach = &right[at..right.len().min(at + position.saturating_sub(next) as usize)];
+        at += reach.partition_point(|&other| other < position);
+        if right.get(at) == Some(&position) {
+            in_left.push(index as u32);
+            in_right.push(at as u32);
         }
-        l += usize::from(a <= b);
-        r += usize::from(b <= a);
     }
     (in_left, in_right)
 }

@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
-use arrow::buffer::BooleanBuffer;
 use futures::future::{ready, try_join_all};
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
@@ -82,6 +81,8 @@ enum Reader {
 /// A segment whose columns are open.
 struct Opened {
     plan: Arc<Plan>,
+    /// What is left to test row by row.
+    predicate: Option<Arc<Predicate>>,
     segment: Arc<Segment>,
     target_len: usize,
     deleted: RoaringBitmap,
@@ -151,7 +152,19 @@ impl Plan {
     async fn open(self: Arc<Self>, target: Target) -> Result<Vec<(Arc<Opened>, Rows)>> {
         let (segment, store) = (&target.segment, self.files.store());
         let stacks = Stacks::new(&self.files, segment);
-        let tested_columns = self.predicate.as_ref().map_or(&[][..], |predicate| &predicate.columns);
+        let tested_columns = match &self.predicate {
+            // One test decides for every row, and needs no column.
+            Some(predicate) if predicate.is_on_partition_values() => {
+                match predicate.test_partition(&segment.partition)? {
+                    true => &[][..],
+                    false => return Ok(Vec::new()),
+                }
+            }
+            Some(predicate) => &predicate.columns,
+            None => &[],
+        };
+        let predicate =
+            self.predicate.clone().filter(|predicate| predicate.columns.len() == tested_columns.len());
         let tested = self.open_columns(&stacks, segment, tested_columns, &[]).await?;
 
         let all = target.rows.clone().unwrap_or(Rows::Range(0..segment.rows));
@@ -159,7 +172,12 @@ impl Plan {
         let starts = (span.start - span.start % step..span.end).step_by(step as usize);
         let groups: Vec<_> = starts
             .map(|start| all.within(start..start.saturating_add(step)))
-            .filter(|rows| !rows.is_empty() && self.may_match(segment, &tested, &rows.span()))
+            .filter(|rows| {
+                !rows.is_empty()
+                    && predicate.as_ref().is_none_or(|predicate| {
+                        predicate.may_match(&|column| tested[column].stats(segment, &rows.span()))
+                    })
+            })
             .collect();
         if groups.is_empty() {
             return Ok(Vec::new());
@@ -172,6 +190,7 @@ impl Plan {
             futures::try_join!(self.open_columns(&stacks, segment, &self.columns, &tested), deleted)?;
         let opened = Arc::new(Opened {
             plan: self.clone(),
+            predicate,
             segment: segment.clone(),
             target_len: target.len(),
             deleted,
@@ -219,12 +238,6 @@ impl Plan {
         }
         try_join_all(opening).await
     }
-
-    fn may_match(&self, segment: &Segment, tested: &[Arc<Reader>], positions: &Range<u32>) -> bool {
-        self.predicate
-            .as_ref()
-            .is_none_or(|predicate| predicate.may_match(&|column| tested[column].stats(segment, positions)))
-    }
 }
 
 impl Reader {
@@ -263,51 +276,41 @@ impl Opened {
 
     async fn read(&self, rows: Rows) -> Result<Option<Piece>> {
         // Deleted rows go first: a filter could fail on their values, or on a dense layer's filler.
-        let mut selection = Selection::new(rows.without(&self.deleted));
+        let mut rows = rows.without(&self.deleted);
         let mut tested = Vec::new();
-        if let (Some(predicate), false) = (&self.plan.predicate, selection.rows.is_empty()) {
+        if let (Some(predicate), false) = (&self.predicate, rows.is_empty()) {
             let mut reads = Vec::with_capacity(self.tested.len());
             for reader in &self.tested {
-                reads.push(self.read_column(reader, &selection));
+                reads.push(self.read_column(reader, &rows));
             }
             let columns = try_join_all(reads).await?;
-            let passed = predicate.test(&columns, selection.rows.len())?;
-            selection = Selection::new(selection.rows.filter(&passed));
+            let passed = predicate.test(&columns, rows.len())?;
+            rows = rows.filter(&passed);
             tested =
                 columns.into_iter().map(|column| (column, BooleanArray::new(passed.clone(), None))).collect();
         }
-        if selection.rows.is_empty() {
+        if rows.is_empty() {
             return Ok(None);
         }
         let mut reads = Vec::with_capacity(self.wanted.len());
         for (reader, col) in self.wanted.iter().zip(self.plan.columns.iter()) {
-            let (known, selection) =
-                (self.plan.tested_index(col).and_then(|index| tested.get(index)), &selection);
+            let (known, rows) = (self.plan.tested_index(col).and_then(|index| tested.get(index)), &rows);
             reads.push(async move {
                 match known {
                     Some((column, passed)) => Ok(arrow::compute::filter(column, passed)?),
-                    None => self.read_column(reader, selection).await,
+                    None => self.read_column(reader, rows).await,
                 }
             });
         }
         let columns = try_join_all(reads).await?;
-        Ok(Some(Piece {
-            segment: self.segment.clone(),
-            target_len: self.target_len,
-            rows: selection.rows,
-            columns,
-        }))
+        Ok(Some(Piece { segment: self.segment.clone(), target_len: self.target_len, rows, columns }))
     }
 
-    async fn read_column(&self, reader: &Reader, selection: &Selection) -> Result<ArrayRef> {
-        let rows = &selection.rows;
-        match (reader, &selection.nearly_all) {
-            (Reader::Stack(stack), None) => stack.read(rows).await,
-            (Reader::Stack(stack), Some(keep)) => {
-                Ok(keep.filter(&stack.read(&Rows::Range(rows.span())).await?)?)
-            }
-            (Reader::Constant(value), _) => arrays::repeat(value, rows.len()),
-            (Reader::RowId, _) => {
+    async fn read_column(&self, reader: &Reader, rows: &Rows) -> Result<ArrayRef> {
+        match reader {
+            Reader::Stack(stack) => stack.read(rows).await,
+            Reader::Constant(value) => arrays::repeat(value, rows.len()),
+            Reader::RowId => {
                 let address = |position: u32| RowId::new(self.segment.id, position).0;
                 Ok(Arc::new(match rows {
                     Rows::Range(range) => UInt64Array::from_iter_values(range.clone().map(address)),
@@ -315,29 +318,5 @@ impl Opened {
                 }))
             }
         }
-    }
-}
-
-struct Selection {
-    rows: Rows,
-    /// Set when few rows of the span are left out. Copying the runs between them beats picking.
-    nearly_all: Option<arrow::compute::FilterPredicate>,
-}
-
-impl Selection {
-    fn new(rows: Rows) -> Self {
-        let span = rows.span();
-        let nearly_all = match &rows {
-            Rows::Picks(picks) if picks.len() > span.len() - span.len() / 8 => {
-                let mut keep = vec![0u8; span.len().div_ceil(8)];
-                picks
-                    .iter()
-                    .for_each(|pick| arrow::util::bit_util::set_bit(&mut keep, (pick - span.start) as usize));
-                let keep = BooleanArray::new(BooleanBuffer::new(keep.into(), 0, span.len()), None);
-                Some(arrow::compute::FilterBuilder::new(&keep).optimize().build())
-            }
-            _ => None,
-        };
-        Self { rows, nearly_all }
     }
 }

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayData, ArrayRef, BooleanArray, FixedSizeListArray, make_array};
-use arrow::buffer::{BooleanBuffer, Buffer, MutableBuffer, NullBuffer, ScalarBuffer};
-use arrow::datatypes::DataType;
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
+use arrow::datatypes::{ArrowNativeType, DataType};
+use bytemuck::Pod;
 use bytes::Bytes;
 
 use super::bits::{Deltas, Indices};
@@ -31,7 +32,11 @@ pub(in crate::file) fn decode(data_type: &DataType, chunk: &Chunk, leaf: &Select
         (Some(Layout::Vector { size, item_bytes }), DataType::FixedSizeList(item, _))
             if is_array(encoding, leaf) =>
         {
-            let values = array_rows(&leaf.parts, size * item_bytes, item_bytes)?;
+            let values = match item_bytes {
+                2 => array_rows::<i16>(&leaf.parts, size)?.into_inner(),
+                4 => array_rows::<i32>(&leaf.parts, size)?.into_inner(),
+                _ => array_rows::<i64>(&leaf.parts, size)?.into_inner(),
+            };
             let items = primitive(item.data_type(), values.len() / item_bytes, values, None)?;
             Ok(Arc::new(FixedSizeListArray::try_new(item.clone(), size as i32, items, None)?))
         }
@@ -63,35 +68,31 @@ fn array_bytes(part: &Part, row_bytes: usize) -> Result<(Bytes, u32)> {
     Ok((part.verified()?.slice(start..start + span.len() * row_bytes), span.start))
 }
 
-/// Rows of plain pages without NULLs. A large run shares the file's bytes.
-fn array_rows(parts: &[Part], row_bytes: usize, alignment: usize) -> Result<Buffer> {
-    let mut out = MutableBuffer::new(0);
+/// Rows of plain pages without NULLs, each of `row_items` items. A large run shares the file's bytes.
+fn array_rows<T: ArrowNativeType + Pod>(parts: &[Part], row_items: usize) -> Result<ScalarBuffer<T>> {
+    let (mut out, width) = (Vec::<T>::new(), size_of::<T>());
     for part in parts {
-        let (bytes, first) = array_bytes(part, row_bytes)?;
+        let (bytes, first) = array_bytes(part, row_items * width)?;
         let shareable =
-            parts.len() == 1 && bytes.len() >= SHARE_FROM_BYTES && bytes.as_ptr().addr() % alignment == 0;
+            parts.len() == 1 && bytes.len() >= SHARE_FROM_BYTES && bytes.as_ptr().addr() % width == 0;
         if shareable && matches!(part.rows, Rows::Range(_)) {
-            return Ok(bytes.into());
+            return Ok(Buffer::from(bytes).into());
         } else if out.capacity() == 0 {
-            out.reserve(row_count(parts) * row_bytes);
+            out.reserve_exact(row_count(parts) * row_items);
         }
-        match (&part.rows, row_bytes) {
-            (Rows::Range(_), _) => out.extend_from_slice(&bytes),
-            (Rows::Picks(picks), 4) => out.extend(pick(&bytes, picks, first).map(u32::from_ne_bytes)),
-            (Rows::Picks(picks), 8) => out.extend(pick(&bytes, picks, first).map(u64::from_ne_bytes)),
-            (Rows::Picks(picks), _) => {
-                for row in picks {
-                    out.extend_from_slice(&bytes[(row - first) as usize * row_bytes..][..row_bytes]);
-                }
+        let (bytes, item) = (&bytes[..], bytemuck::pod_read_unaligned::<T>);
+        match &part.rows {
+            Rows::Picks(picks) if row_items == 1 => out
+                .extend(picks.iter().map(move |row| item(&bytes[(row - first) as usize * width..][..width]))),
+            rows => {
+                let offset = |row: u32| (row - first) as usize * row_items * width;
+                rows.runs().for_each(|run| {
+                    out.extend(bytes[offset(run.start)..offset(run.end)].chunks_exact(width).map(item))
+                });
             }
         }
     }
     Ok(out.into())
-}
-
-fn pick<const N: usize>(bytes: &[u8], picks: &[u32], first: u32) -> impl Iterator<Item = [u8; N]> {
-    let values = bytes.as_chunks().0;
-    picks.iter().map(move |row| values[(row - first) as usize])
 }
 
 struct Plain<W>(std::marker::PhantomData<W>);
@@ -114,10 +115,10 @@ impl<W: Word> Codec for Plain<W> {
 }
 
 fn decode_words<W: Word>(data_type: &DataType, encoding: Encoding, leaf: &Selected) -> Result<ArrayRef> {
-    let (parts, width) = (leaf.parts.as_slice(), size_of::<W>());
+    let parts = leaf.parts.as_slice();
     let (words, nulls) = match (encoding, &leaf.dictionary) {
         _ if is_array(encoding, leaf) => {
-            let words = ScalarBuffer::<W>::from(array_rows(parts, width, width)?);
+            let words = array_rows::<W>(parts, 1)?;
             return primitive(data_type, words.len(), from_words(words, data_type), None);
         }
         (Encoding::Plain, _) => Gatherer::<Plain<W>>::collect(parts, W::default())?,

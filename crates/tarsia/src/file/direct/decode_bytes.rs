@@ -14,7 +14,6 @@ use crate::file::GROUP_BYTES;
 use crate::file::map::{Chunk, Encoding};
 use crate::file::pages::{Part, Selected};
 use crate::format::varint::Cursor;
-use crate::rows::Rows;
 use crate::{Error, Result};
 
 /// LZ4 cannot shrink anything further than this.
@@ -162,19 +161,11 @@ fn copy_rows(
     offsets: &mut Vec<i32>,
     data: &mut Vec<u8>,
 ) {
-    match &part.rows {
-        Rows::Range(rows) => {
-            let (first, end) = ((rows.start - part.origin) as usize, (rows.end - part.origin) as usize);
-            let shift = data.len().wrapping_sub(start(first));
-            data.extend_from_slice(&bytes[start(first)..start(end)]);
-            offsets.extend((first + 1..end + 1).map(move |row| start(row).wrapping_add(shift) as i32));
-        }
-        Rows::Picks(picks) => {
-            offsets.extend(picks.iter().map(|row| (row - part.origin) as usize).map(|row| {
-                data.extend_from_slice(&bytes[start(row)..start(row + 1)]);
-                data.len() as i32
-            }))
-        }
+    for rows in part.rows.runs() {
+        let (first, end) = ((rows.start - part.origin) as usize, (rows.end - part.origin) as usize);
+        let shift = data.len().wrapping_sub(start(first));
+        data.extend_from_slice(&bytes[start(first)..start(end)]);
+        offsets.extend((first + 1..end + 1).map(move |row| start(row).wrapping_add(shift) as i32));
     }
 }
 

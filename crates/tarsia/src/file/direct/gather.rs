@@ -61,7 +61,11 @@ impl Validity {
                 ));
             }
             (Some(page), Rows::Picks(picks)) => {
-                picks.iter().for_each(|row| self.0.append(page.value((row - part.origin) as usize)))
+                let (picks, origin) = (&picks[..], part.origin);
+                let picked = BooleanBuffer::collect_bool(picks.len(), |index| {
+                    page.value((picks[index] - origin) as usize)
+                });
+                self.0.append_buffer(&NullBuffer::new(picked));
             }
         }
     }
@@ -173,7 +177,10 @@ impl<C: Codec> Gatherer<C> {
             Rows::Range(rows) => {
                 out.extend_from_slice(&self.page[(rows.start - part.origin) as usize..][..rows.len()])
             }
-            Rows::Picks(picks) => out.extend(picks.iter().map(|row| self.page[(row - part.origin) as usize])),
+            Rows::Picks(picks) => {
+                let (page, origin) = (self.page.as_slice(), part.origin);
+                out.extend(picks.iter().map(move |row| page[(row - origin) as usize]));
+            }
         }
         Ok(())
     }
