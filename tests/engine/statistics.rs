@@ -12,7 +12,8 @@ use crate::support::*;
 /// `ranks` gives the order that the values should have.
 async fn check_comparisons(fixture: &Fixture, values: &ArrayRef, ranks: &[u8]) {
     let scan = fixture.scan().await;
-    let comparisons: [(_, fn(&u8, &u8) -> bool); 6] = [
+    type Holds = fn(&u8, &u8) -> bool;
+    let comparisons: [(_, Holds); 6] = [
         (Comparison::Eq, u8::eq),
         (Comparison::NotEq, u8::ne),
         (Comparison::Lt, u8::lt),

@@ -173,7 +173,7 @@ struct MemorySink(Memory, String);
 impl Sink for MemorySink {
     async fn write(&mut self, parts: Vec<Bytes>) -> Result<()> {
         if let Some(bytes) = self.0.lock().files.get_mut(&self.1) {
-            *bytes = [&[bytes.clone()], parts.as_slice()].concat().concat().into();
+            *bytes = [std::slice::from_ref(bytes), parts.as_slice()].concat().concat().into();
         }
         Ok(())
     }

@@ -80,7 +80,10 @@ impl Session {
     pub(crate) fn begin(&self) -> Result<()> {
         match &mut self.local().transaction {
             Some(_) => Err(Error::invalid("a transaction is already open")),
-            slot => Ok(*slot = Some(Arc::default())),
+            slot => {
+                *slot = Some(Arc::default());
+                Ok(())
+            }
         }
     }
 

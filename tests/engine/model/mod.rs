@@ -48,7 +48,7 @@ async fn run(seed: u64) {
     };
     let folder = tempfile::tempdir().unwrap();
     let storage: Arc<dyn Storage> =
-        if seed % 16 == 6 { Arc::new(Disk::new(folder.path().to_owned()).unwrap()) } else { memory() };
+        if seed % 16 == 6 { Arc::new(Disk::new(folder.path()).unwrap()) } else { memory() };
 
     let types =
         [("id", DataType::Int64), ("p", DataType::Int32), ("a", DataType::Int16), ("b", DataType::Utf8)];

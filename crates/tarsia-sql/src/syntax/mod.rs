@@ -117,6 +117,7 @@ pub(crate) struct Create {
 pub(crate) type PartitionValues = Vec<(String, Option<Expr>)>;
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "there is one to a statement")]
 pub(crate) enum Write {
     Insert(Insert),
     Change(RowChange),

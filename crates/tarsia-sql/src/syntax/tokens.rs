@@ -141,7 +141,7 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
                 | K::PRIOR,
             ) => level.operators += 1,
             (T::Word(_) | T::Number(..) | T::SingleQuotedString(_), _) => {}
-            (T::Period, _) if !tokens.get(index + 2).is_some_and(|next| next.token == T::Period) => {}
+            (T::Period, _) if tokens.get(index + 2).is_none_or(|next| next.token != T::Period) => {}
             _ => level.operators += 1,
         }
         if level.depth() > MAX_CHAIN || outer.len() >= MAX_NESTING {

@@ -223,7 +223,8 @@ impl Snapshot {
                 .map(|slice| slice.bytes)
                 .sum::<u64>()
         };
-        let measures: [(&str, &dyn Fn(&Segment) -> u64); 3] = [
+        type Measure<'a> = &'a dyn Fn(&Segment) -> u64;
+        let measures: [(&str, Measure); 3] = [
             ("rows", &|segment| segment.live_rows().into()),
             ("segments", &|_| 1),
             ("bytes", &|segment| segment.base.size + layer_bytes(segment)),

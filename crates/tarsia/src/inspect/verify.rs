@@ -33,6 +33,19 @@ pub struct Verification {
 impl Table {
     /// Reads everything that the kept versions need. Damage is reported, not returned as an error.
     pub async fn verify(&self) -> Result<Verification> {
+        let kept = || async {
+            self.refresh().await.ok().flatten().map(|latest| (latest.oldest, latest.tags.clone()))
+        };
+        loop {
+            let (before, report) = (kept().await, self.verify_once().await?);
+            // What a vacuum deleted meanwhile is no damage.
+            if report.problems.is_empty() || kept().await == before {
+                return Ok(report);
+            }
+        }
+    }
+
+    async fn verify_once(&self) -> Result<Verification> {
         let mut verifier = Verifier {
             store: &self.store,
             problems: BTreeSet::new(),

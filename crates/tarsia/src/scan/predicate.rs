@@ -316,8 +316,10 @@ fn without_negative_zero(array: &ArrayRef) -> ArrayRef {
 
 fn is_in(column: &ArrayRef, values: &ArrayRef) -> Result<BooleanArray> {
     let converter = RowConverter::new(vec![SortField::new(column.data_type().clone())])?;
-    let (rows, values) =
-        (converter.convert_columns(&[column.clone()])?, converter.convert_columns(&[values.clone()])?);
+    let (rows, values) = (
+        converter.convert_columns(std::slice::from_ref(column))?,
+        converter.convert_columns(std::slice::from_ref(values))?,
+    );
     let values: HashSet<_> = values.iter().collect();
     Ok(BooleanArray::new(rows.iter().map(|row| values.contains(&row)).collect(), column.logical_nulls()))
 }

@@ -176,11 +176,16 @@ fn split(lowered: &Lowered, batch: &RecordBatch, tally: &mut Tally) -> Result<Ve
             )
         };
         let keys = || {
-            let keys = lowered.key_names.iter().zip(pick(lowered.key_columns.clone())?);
-            Ok::<_, Error>(RecordBatch::try_from_iter(keys).or_else(|_| {
-                RecordBatch::try_from_iter([(tarsia::ROW_ID, std::sync::Arc::new(addresses()?) as ArrayRef)])
-                    .map_err(Error::from)
-            })?)
+            let mut keys: Vec<_> = lowered
+                .key_names
+                .iter()
+                .map(String::as_str)
+                .zip(pick(lowered.key_columns.clone())?)
+                .collect();
+            if keys.is_empty() {
+                keys.push((tarsia::ROW_ID, std::sync::Arc::new(addresses()?)));
+            }
+            Ok::<_, Error>(RecordBatch::try_from_iter(keys)?)
         };
         changes.extend(match effect {
             _ if rows == 0 => None,

@@ -42,8 +42,8 @@ pub(super) fn decode(data_type: &DataType, chunk: &Chunk, leaf: &Selected) -> Re
     // SAFETY: the offsets are running sums of lengths that are not negative, and their total fits.
     let offsets = unsafe { OffsetBuffer::new_unchecked(offsets.into()) };
     Ok(match data_type {
-        // SAFETY: the offsets end at the data's length, and any cut of ASCII is valid UTF-8.
         DataType::Utf8 if ascii => {
+            // SAFETY: the offsets end at the data's length, and any cut of ASCII is valid UTF-8.
             Arc::new(unsafe { StringArray::new_unchecked(offsets, data.into(), nulls) })
         }
         DataType::Utf8 => Arc::new(StringArray::try_new(offsets, data.into(), nulls)?),
