@@ -1,5 +1,6 @@
 //! The engine against a plain model, and what its operations cost.
 
+mod adopt;
 mod backfill;
 mod changes;
 mod costs;

@@ -101,6 +101,10 @@ impl Storage for Intercepted {
         run(&*self.hook, Call::List, "", self.inner.folders()).await
     }
 
+    async fn find(&self, location: &str) -> Result<(String, Vec<(String, u64)>)> {
+        run(&*self.hook, Call::List, location, self.inner.find(location)).await
+    }
+
     async fn delete(&self, path: &str) -> Result<()> {
         run(&*self.hook, Call::Delete, path, self.inner.delete(path)).await
     }

@@ -31,6 +31,10 @@ const IMPORT_EXAMPLES: &str = "Examples:
   tarsia import db orders march.csv --mode append --encoding windows-1252 --date-order dmy
   unzip -p data.zip | tarsia import db data -";
 
+const ADOPT_EXAMPLES: &str = "Examples:
+  tarsia adopt db events warehouse/events
+  tarsia adopt s3://bucket/db trips s3://bucket/raw/trips.parquet";
+
 const EXPORT_EXAMPLES: &str = "Examples:
   tarsia export db flights flights.parquet
   tarsia export db flights before.csv.gz --version 3
@@ -48,6 +52,9 @@ pub(crate) enum Command {
     /// Loads CSV, TSV, JSON, Parquet or Arrow files into a table
     #[command(after_help = IMPORT_EXAMPLES)]
     Import(Box<Import>),
+    /// Makes a table of Parquet files where they lie, without copying or changing them
+    #[command(after_help = ADOPT_EXAMPLES)]
+    Adopt(Adopt),
     /// Writes a table's current or earlier rows to a Parquet, CSV, TSV, JSON Lines or xlsx file
     #[command(after_help = EXPORT_EXAMPLES)]
     Export(Export),
@@ -147,6 +154,16 @@ pub(crate) struct Import {
 }
 
 const CSV: &str = "CSV options";
+
+#[derive(Args)]
+pub(crate) struct Adopt {
+    /// A path, or an s3://, gs:// or az:// URL
+    pub db: String,
+    /// The table to create
+    pub table: String,
+    /// A file, or a folder whose key=value folders become partitions. It is local, or in the database's bucket
+    pub path: String,
+}
 
 #[derive(Args)]
 pub(crate) struct Export {

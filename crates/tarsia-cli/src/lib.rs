@@ -1,5 +1,6 @@
 //! The `tarsia` command, as a library so that the Python package can offer it too.
 
+mod adopt;
 mod arguments;
 mod console;
 mod diagnose;
@@ -35,6 +36,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let outcome = Console::new().and_then(|console| match command {
         Command::Sql(arguments) => script::run(&console, &arguments),
         Command::Import(arguments) => import::run(&console, &arguments),
+        Command::Adopt(arguments) => adopt::run(&console, &arguments),
         Command::Export(arguments) => export::run(&console, &arguments),
         Command::Info(arguments) => info::info(&console, &arguments),
         Command::Verify(arguments) => info::verify(&console, &arguments),

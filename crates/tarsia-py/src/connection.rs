@@ -56,6 +56,14 @@ impl Connection {
         Ok(Table::new(table.with_parameters(parameters(params)?)))
     }
 
+    fn adopt(&self, py: Python<'_>, name: &str, location: &str) -> PyResult<()> {
+        let session = self.session()?;
+        if session.in_transaction() {
+            return Err(tarsia::Error::invalid("files cannot be adopted inside a transaction")).or_raise();
+        }
+        run(py, session.database().adopt(name, location)).map(drop)
+    }
+
     fn table_names(&self, py: Python<'_>) -> PyResult<Vec<String>> {
         run(py, self.session()?.table_names())
     }

@@ -17,6 +17,7 @@ mod file;
 mod filter;
 mod format;
 mod inspect;
+pub mod int96;
 mod layer;
 mod log;
 mod monitor;

@@ -122,6 +122,16 @@ class Database:
         )
         return Table(self, name)
 
+    def adopt(self, name: str, path: str | os.PathLike[str]) -> Table:
+        """Creates a table of Parquet files where they lie, without copying or changing them.
+
+        Args:
+            path: A file, or a folder whose `key=value` folders become partitions. It is
+                local if the database is, and else a URL in the database's bucket.
+        """
+        self._connection.adopt(name, os.path.expanduser(path))
+        return Table(self, name)
+
     def drop_table(self, name: str, *, if_exists: bool = False) -> None:
         """Drops a table, and deletes its data, history and tags."""
         quoted = name.replace('"', '""')

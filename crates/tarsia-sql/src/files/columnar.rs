@@ -13,6 +13,7 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
 use parquet::file::reader::ChunkReader;
+use tarsia::int96::{MICROS, NANOS};
 use tarsia::{Error, Result};
 
 use super::input::{Input, Place, failed};
@@ -53,7 +54,7 @@ pub(super) fn open(format: Format, inputs: &[Input]) -> Result<(SchemaRef, Vec<I
 fn is_wider(new: &DataType, old: &DataType) -> bool {
     let same_kind = new.is_signed_integer() && old.is_integer() || new.is_floating() && old.is_floating();
     old.is_null()
-        || (new, old) == (&int96::MICROS, &int96::NANOS)
+        || (new, old) == (&MICROS, &NANOS)
         || same_kind && new.primitive_width() > old.primitive_width()
         || *new == DataType::Float64 && old.is_integer()
 }

@@ -1,23 +1,17 @@
-//! The timestamps of Spark, Hive and Impala. They are read as nanoseconds, as other readers do,
-//! unless a value such as 9999-12-31 would then wrap around to another year.
+//! Choosing the unit of a file's INT96 columns, by the rule in [`tarsia::int96`].
 
 use std::sync::Arc;
 
-use arrow::array::AsArray;
-use arrow::datatypes::{DataType, Schema, TimeUnit, TimestampSecondType};
+use arrow::datatypes::{DataType, Schema};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
-use parquet::basic::Type;
 use parquet::file::reader::ChunkReader;
 use tarsia::Result;
+use tarsia::int96::{self, MICROS, SECONDS};
 
 use super::options::same_name;
-
-pub(super) const NANOS: DataType = DataType::Timestamp(TimeUnit::Nanosecond, None);
-pub(super) const MICROS: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
-const MOST_SECONDS: u64 = i64::MAX as u64 / 1_000_000_000;
 
 /// Reads as microseconds the columns that `wanted` has so or, without it, those that need it.
 pub(super) fn without_overflow<R: ChunkReader + 'static>(
@@ -27,8 +21,7 @@ pub(super) fn without_overflow<R: ChunkReader + 'static>(
 ) -> Result<ArrowReaderMetadata> {
     let (schema, stored) = (metadata.schema().clone(), metadata.parquet_schema().root_schema_ptr());
     for (index, (field, stored)) in schema.fields.iter().zip(stored.get_fields()).enumerate() {
-        if *field.data_type() != NANOS || !stored.is_primitive() || stored.get_physical_type() != Type::INT96
-        {
+        if !int96::may_overflow(field.data_type(), stored) {
             continue;
         }
         let needs_micros = match wanted {
@@ -53,15 +46,13 @@ fn retyped(metadata: &ArrowReaderMetadata, index: usize, data_type: DataType) ->
 }
 
 fn overflows(metadata: &ArrowReaderMetadata, index: usize, file: impl ChunkReader + 'static) -> Result<bool> {
-    let in_seconds = retyped(metadata, index, DataType::Timestamp(TimeUnit::Second, None))?;
+    let in_seconds = retyped(metadata, index, SECONDS)?;
     let column = ProjectionMask::roots(metadata.parquet_schema(), [index]);
     for batch in ParquetRecordBatchReaderBuilder::new_with_metadata(file, in_seconds)
         .with_projection(column)
         .build()?
     {
-        let batch = batch?;
-        let seconds = batch.column(0).as_primitive::<TimestampSecondType>();
-        if seconds.iter().flatten().any(|seconds| seconds.unsigned_abs() >= MOST_SECONDS) {
+        if int96::overflows(batch?.column(0)) {
             return Ok(true);
         }
     }

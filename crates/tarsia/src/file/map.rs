@@ -6,7 +6,9 @@
 use std::ops::Range;
 
 use arrow::datatypes::DataType;
+use parquet::schema::types::SchemaDescPtr;
 
+use super::adopted::schema;
 use crate::format::varint::{self, Cursor};
 use crate::format::{Stats, types};
 use crate::{Error, Result};
@@ -26,6 +28,8 @@ pub(super) enum Encoding {
     Lengths = 4,
     /// The same, compressed.
     LengthsLz4 = 5,
+    /// As `Stock`, with a schema and codecs of another writer's choosing.
+    Adopted = 6,
 }
 
 /// The bytes that a decoder needs of one page.
@@ -48,6 +52,8 @@ pub(super) struct Leaf {
     /// Its `rows` are the dictionary's entries.
     pub dictionary: Option<Page>,
     pub pages: Vec<Page>,
+    /// Parquet's number for the codec. Stored only for an adopted file.
+    pub codec: u8,
 }
 
 /// One column in one row group.
@@ -66,6 +72,8 @@ pub(super) struct Chunk {
 pub(super) struct ColumnMap {
     pub data_type: DataType,
     pub chunks: Vec<Chunk>,
+    /// The column's own Parquet schema, if the file was adopted.
+    pub schema: Option<SchemaDescPtr>,
 }
 
 pub(super) fn block_crcs(parts: &[&[u8]]) -> Vec<u32> {
@@ -122,7 +130,8 @@ impl Leaf {
         self.dictionary.iter().chain(&self.pages)
     }
 
-    fn read(input: &mut Cursor, rows: u32, file_size: u64) -> Result<Self> {
+    fn read(input: &mut Cursor, rows: u32, has_codec: bool, file_size: u64) -> Result<Self> {
+        let codec = if has_codec { input.byte()? } else { 0 };
         let dictionary = (input.byte()? != 0).then(|| Page::read(input, 0, file_size)).transpose()?;
         let (mut pages, mut next_row) = (Vec::new(), 0);
         for _ in 0..input.varint()? {
@@ -133,7 +142,7 @@ impl Leaf {
         if next_row != rows {
             return Err(Error::corrupt("its pages do not add up to their row group"));
         }
-        Ok(Self { dictionary, pages })
+        Ok(Self { dictionary, pages, codec })
     }
 }
 
@@ -149,6 +158,7 @@ impl Chunk {
         out.push(self.encoding as u8);
         varint::put(out, self.leaves.len() as u64);
         for leaf in &self.leaves {
+            out.extend((self.encoding == Encoding::Adopted).then_some(leaf.codec));
             out.push(leaf.dictionary.is_some().into());
             leaf.dictionary.iter().for_each(|page| page.write(out));
             varint::put(out, leaf.pages.len() as u64);
@@ -159,9 +169,10 @@ impl Chunk {
     fn read(input: &mut Cursor, first_row: u32, file_size: u64) -> Result<Self> {
         use Encoding::*;
         let (rows, decoded_bytes, stats) = (input.varint32()?, input.varint()?, Stats::read(input)?);
-        let encodings = [Stock, Plain, Dictionary, Delta, Lengths, LengthsLz4];
+        let encodings = [Stock, Plain, Dictionary, Delta, Lengths, LengthsLz4, Adopted];
         let encoding = encodings.get(usize::from(input.byte()?)).copied();
-        let leaves = (0..input.varint()?).map(|_| Leaf::read(input, rows, file_size));
+        let leaves =
+            (0..input.varint()?).map(|_| Leaf::read(input, rows, encoding == Some(Adopted), file_size));
         let leaves = leaves.collect::<Result<Vec<_>>>()?;
         match (encoding, first_row.checked_add(rows)) {
             (Some(encoding), Some(_)) if !leaves.is_empty() => {
@@ -205,9 +216,12 @@ impl ColumnMap {
 
     pub fn read(entry: &[u8], file_size: u64) -> Result<Self> {
         let input = &mut Cursor(entry);
-        let mut map = Self { data_type: types::from_json(input.bytes()?)?, chunks: Vec::new() };
+        let mut map = Self { data_type: types::from_json(input.bytes()?)?, chunks: Vec::new(), schema: None };
         for _ in 0..input.varint()? {
             map.chunks.push(Chunk::read(input, map.rows(), file_size)?);
+        }
+        if map.chunks.iter().any(|chunk| chunk.encoding == Encoding::Adopted) {
+            map.schema = Some(schema::read(input.bytes()?)?);
         }
         Ok(map)
     }
@@ -221,6 +235,9 @@ pub(super) fn write(columns: &[ColumnMap]) -> Result<Vec<u8>> {
         varint::put_bytes(&mut out, &types::to_json(&column.data_type)?);
         varint::put(&mut out, column.chunks.len() as u64);
         column.chunks.iter().for_each(|chunk| chunk.write(&mut out));
+        if let Some(own) = &column.schema {
+            varint::put_bytes(&mut out, &schema::write(own)?);
+        }
         let (len, crc) = ((out.len() - start) as u32, crc32fast::hash(&out[start..]));
         let slot = &mut out[index * SLOT_BYTES as usize..][..SLOT_BYTES as usize];
         slot[..8].copy_from_slice(&(start as u64).to_le_bytes());

@@ -2,11 +2,13 @@
 //!
 //! Flat columns and vectors take the `direct` path between page bytes and Arrow buffers.
 //! Every other type goes through the `stock` encoder and decoder of the `parquet` crate.
-//! Both write ordinary Parquet.
+//! Both write ordinary Parquet. The stock decoder also reads `adopted` files.
 
+mod adopted;
 pub(crate) mod bitmap;
 mod chunk;
 mod direct;
+mod frame;
 mod map;
 mod pages;
 mod reader;
@@ -16,6 +18,7 @@ mod stock;
 mod tests;
 mod writer;
 
+pub(crate) use adopted::Foreign;
 pub(crate) use reader::{Column, Files};
 pub(crate) use staging::{FOLDERS, Kind, Staging, stamp_of};
 pub(crate) use stock::check_writable;

@@ -51,6 +51,16 @@ pub(super) struct Selected<'a> {
     pub parts: Vec<Part<'a>>,
 }
 
+impl Selected<'_> {
+    /// Takes every part from the leaf's bytes, which are at hand and start at `offset` in the file.
+    pub fn fill(&mut self, offset: u64, bytes: &Bytes) {
+        for part in self.dictionary.iter_mut().chain(&mut self.parts) {
+            let start = (part.page.offset - offset) as usize;
+            part.bytes = bytes.slice(start + part.window.start..start + part.window.end);
+        }
+    }
+}
+
 /// Finds `rows` in a leaf whose chunk starts at `origin`.
 ///
 /// With a `row_bytes`, a leaf without NULLs is an array, and only blocks with wanted rows are read.

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use tokio::sync::OnceCell;
 
 use super::map::{self, ColumnMap, Encoding, SLOT_BYTES};
-use super::{direct, pages, stock};
+use super::{direct, frame, pages, stock};
 use crate::format::{FileRef, Stats};
 use crate::rows::Rows;
 use crate::store::{Source, Store};
@@ -27,8 +27,17 @@ pub(crate) struct Files {
 
 struct File {
     path: String,
+    /// The same path, unless the file was adopted.
+    map_path: String,
     reference: FileRef,
-    opened: OnceCell<(Arc<dyn Source>, Option<Bytes>)>,
+    opened: OnceCell<Opened>,
+}
+
+#[derive(Clone)]
+struct Opened {
+    source: Arc<dyn Source>,
+    map_source: Arc<dyn Source>,
+    whole_map: Option<Bytes>,
 }
 
 /// One column of an open file.
@@ -50,14 +59,15 @@ impl Files {
     /// Opens a column, which must have at least `rows` rows.
     pub async fn column(&self, reference: &FileRef, index: u32, rows: u64) -> Result<Column> {
         let file = self.file(reference);
-        let (source, whole_map) = file.opened.get_or_try_init(|| self.open(&file)).await?.clone();
+        let Opened { source, map_source, whole_map } =
+            file.opened.get_or_try_init(|| self.open(&file)).await?.clone();
         let read_map = |range: Range<u64>| async {
             if range.end > reference.map.1 || range.is_empty() {
-                return Err(Error::corrupt("its page map is cut short").in_file(&file.path));
+                return Err(Error::corrupt("its page map is cut short").in_file(&file.map_path));
             }
             Ok(match &whole_map {
                 Some(map) => map.slice(range.start as usize..range.end as usize),
-                None => read_one(&*source, reference.map.0, range).await?,
+                None => read_one(&*map_source, reference.map.0, range).await?,
             })
         };
         let slot = u64::from(index) * SLOT_BYTES;
@@ -67,7 +77,7 @@ impl Files {
             true => ColumnMap::read(&entry, reference.size),
             false => Err(Error::corrupt("the checksum of its page map does not match")),
         };
-        let map = map.map_err(|error| error.in_file(&file.path))?;
+        let map = map.map_err(|error| error.in_file(&file.map_path))?;
         if u64::from(map.rows()) < rows {
             return Err(Error::corrupt("it has too few rows").in_file(&file.path));
         }
@@ -77,34 +87,43 @@ impl Files {
     /// How many columns a file has: its page map's directory ends where the first entry starts.
     pub async fn column_count(&self, reference: &FileRef) -> Result<u32> {
         let first = self.column(reference, 0, 0).await?;
-        let (entry, _) = map::read_slot(&read_one(&*first.source, reference.map.0, 0..SLOT_BYTES).await?)?;
+        let opened = first.file.opened.get_or_try_init(|| self.open(&first.file)).await?;
+        let (entry, _) =
+            map::read_slot(&read_one(&*opened.map_source, reference.map.0, 0..SLOT_BYTES).await?)?;
         Ok((entry.start / SLOT_BYTES) as u32)
     }
 
     fn file(&self, reference: &FileRef) -> Arc<File> {
+        let map_path = reference.map_file.as_ref().unwrap_or(&reference.path);
         let mut open = lock(&self.open);
-        let slot = open.entry(reference.path.clone()).or_default();
+        let slot = open.entry(map_path.clone()).or_default();
         slot.upgrade().unwrap_or_else(|| {
-            let path = self.store.locate(&reference.path);
-            let file = Arc::new(File { path, reference: reference.clone(), opened: OnceCell::new() });
+            let (path, map_path) = (self.store.locate(&reference.path), self.store.locate(map_path));
+            let file =
+                Arc::new(File { path, map_path, reference: reference.clone(), opened: OnceCell::new() });
             *slot = Arc::downgrade(&file);
             file
         })
     }
 
-    async fn open(&self, file: &File) -> Result<(Arc<dyn Source>, Option<Bytes>)> {
+    async fn open(&self, file: &File) -> Result<Opened> {
         let FileRef { size, map: (offset, len), .. } = file.reference;
-        if offset.saturating_add(len) > size || len == 0 {
+        let map_size = if file.reference.is_adopted() { len } else { size };
+        if offset.saturating_add(len) > map_size || len == 0 {
             return Err(Error::corrupt("its page map lies past its end").in_file(&file.path));
         }
         let source = self.store.storage.open(&file.path, size).await?;
+        let map_source = match file.reference.is_adopted() {
+            true => self.store.storage.open(&file.map_path, map_size).await?,
+            false => source.clone(),
+        };
         let whole_map =
-            if len <= WHOLE_MAP_BYTES { Some(read_one(&*source, offset, 0..len).await?) } else { None };
-        Ok((source, whole_map))
+            if len <= WHOLE_MAP_BYTES { Some(read_one(&*map_source, offset, 0..len).await?) } else { None };
+        Ok(Opened { source, map_source, whole_map })
     }
 }
 
-async fn read_one(source: &dyn Source, base: u64, range: Range<u64>) -> Result<Bytes> {
+pub(super) async fn read_one(source: &dyn Source, base: u64, range: Range<u64>) -> Result<Bytes> {
     let range = base + range.start..base + range.end;
     let bytes = source.read(std::slice::from_ref(&range)).await?.pop();
     bytes
@@ -135,6 +154,17 @@ impl Column {
         Error::corrupt(why).in_file(&self.file.path)
     }
 
+    /// Checks the bytes that lie in no page, given every column of a file.
+    pub async fn check_frame(columns: &[Self]) -> Result<()> {
+        let Some(first) = columns.first() else { return Ok(()) };
+        let FileRef { size, frame: Some(crc), .. } = first.file.reference else { return Ok(()) };
+        let pages = columns.iter().flat_map(|column| frame::all_pages_of(&column.map)).collect();
+        match frame::read(&*first.source, size, pages).await? == crc {
+            true => Ok(()),
+            false => Err(first.damaged("the checksum of its page headers and footer does not match")),
+        }
+    }
+
     /// The values of `rows`, in the type that the file was written with.
     pub async fn read(&self, rows: &Rows) -> Result<ArrayRef> {
         let data_type = &self.map.data_type;
@@ -156,7 +186,9 @@ impl Column {
         let leaves = wanted.iter_mut().flat_map(|(_, leaves, _)| leaves).collect();
         pages::fetch(&*self.source, leaves).await?;
         let decoded = wanted.iter().map(|(chunk, leaves, rows)| match chunk.encoding {
-            Encoding::Stock => stock::decode(data_type, leaves, rows),
+            Encoding::Stock | Encoding::Adopted => {
+                stock::decode(data_type, self.map.schema.as_ref(), leaves, rows)
+            }
             _ => direct::decode(data_type, chunk, &leaves[0]),
         });
         let array = arrays::concat(&decoded.collect::<Result<Vec<_>>>().map_err(blame)?)?;

@@ -9,7 +9,7 @@ use crate::store::{Sink, Store};
 use crate::task::lock;
 
 /// The folders of a table that hold data, in the order of [`Kind`].
-pub(crate) const FOLDERS: [&str; 4] = ["base", "layers", "deletes", "moves"];
+pub(crate) const FOLDERS: [&str; 5] = ["base", "layers", "deletes", "moves", "maps"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
@@ -17,6 +17,7 @@ pub(crate) enum Kind {
     Layers,
     Deletes,
     RowMap,
+    PageMap,
 }
 
 /// Names new files, and removes them if their transaction certainly did not commit.
@@ -41,7 +42,7 @@ impl Staging {
     }
 
     pub async fn create(&self, kind: Kind) -> Result<(Arc<str>, Box<dyn Sink>)> {
-        let extension = if kind == Kind::Deletes { "bin" } else { "parquet" };
+        let extension = if matches!(kind, Kind::Deletes | Kind::PageMap) { "bin" } else { "parquet" };
         let (folder, id) = (FOLDERS[kind as usize], self.store.new_id());
         let path: Arc<str> = format!("{folder}/{}-{id}.{extension}", self.stamp).into();
         lock(&self.paths).push(path.clone());

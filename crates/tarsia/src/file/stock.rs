@@ -16,6 +16,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::SchemaDescPtr;
 
+use super::adopted;
 use super::chunk::EncodedLeaf;
 use super::direct::PAGE_ROWS;
 use super::map::{Leaf, Page, block_crcs};
@@ -79,7 +80,7 @@ fn cut_leaf(file: &Bytes, about: &ColumnChunkMetaData, locations: &[PageLocation
     let data_offset = about.data_page_offset() as u64 - start;
     let dictionary = (data_offset > 0).then(|| page(0, data_offset as u32, 0, 0));
     EncodedLeaf {
-        map: Leaf { dictionary, pages: pages.collect() },
+        map: Leaf { dictionary, pages: pages.collect(), codec: 0 },
         parts: vec![bytes.clone()],
         len,
         data_offset,
@@ -90,10 +91,27 @@ fn cut_leaf(file: &Bytes, about: &ColumnChunkMetaData, locations: &[PageLocation
 }
 
 /// Decodes `rows` of one chunk from just the pages that hold them.
-pub(super) fn decode(data_type: &DataType, leaves: &[Selected], rows: &Rows) -> Result<ArrayRef> {
-    let schema = schema_of(data_type);
-    let descriptor = descriptor(&schema)?;
-    if descriptor.num_columns() != leaves.len() {
+pub(super) fn decode(
+    data_type: &DataType,
+    adopted: Option<&SchemaDescPtr>,
+    leaves: &[Selected],
+    rows: &Rows,
+) -> Result<ArrayRef> {
+    arrays::concat(&batches(data_type, adopted, leaves, rows, rows.len())?.collect::<Result<Vec<_>>>()?)
+}
+
+/// The same in pieces. A column of an `adopted` file has its own Parquet schema.
+pub(super) fn batches(
+    data_type: &DataType,
+    adopted: Option<&SchemaDescPtr>,
+    leaves: &[Selected],
+    rows: &Rows,
+    batch_rows: usize,
+) -> Result<impl Iterator<Item = Result<ArrayRef>>> {
+    let descriptor = adopted.cloned().map_or_else(|| descriptor(&schema_of(data_type)), Ok)?;
+    let name = descriptor.root_schema().get_fields().first().map_or("", |column| column.name());
+    let schema = Schema::new(vec![Field::new(name, data_type.clone(), true)]);
+    if descriptor.num_columns() != leaves.len() || leaves.is_empty() {
         return Err(Error::corrupt("its page map does not fit the column's type"));
     }
     let levels = parquet_to_arrow_field_levels(&descriptor, ProjectionMask::all(), Some(&schema.fields))?;
@@ -104,9 +122,8 @@ pub(super) fn decode(data_type: &DataType, leaves: &[Selected], rows: &Rows) -> 
     let selection =
         RowSelection::from_consecutive_ranges(rows.runs().map(relative), relative(rows.span()).end);
     let reader =
-        ParquetRecordBatchReader::try_new_with_row_groups(&levels, &chunk, rows.len(), Some(selection))?;
-    let columns = reader.map(|batch| Ok(batch?.column(0).clone())).collect::<Result<Vec<_>>>()?;
-    arrays::convert(&arrays::concat(&columns)?, data_type)
+        ParquetRecordBatchReader::try_new_with_row_groups(&levels, &chunk, batch_rows, Some(selection))?;
+    Ok(reader.map(move |batch| arrays::convert(batch?.column(0), data_type)))
 }
 
 /// One chunk, presented as a row group. Pages that were not fetched have a place but no bytes.
@@ -119,6 +136,17 @@ struct Chunk<'a> {
 impl Chunk<'_> {
     fn page_reader(&self, index: usize) -> Result<SerializedPageReader<Bytes>> {
         let leaf = &self.leaves[index];
+        let open = |bytes: Bytes, locations| {
+            let about = ColumnChunkMetaData::builder(self.descriptor.column(index))
+                .set_compression(adopted::schema::codec(leaf.map.codec)?)
+                .set_total_compressed_size(bytes.len() as i64)
+                .build()?;
+            Ok(SerializedPageReader::new(Arc::new(bytes), &about, self.num_rows(), locations)?)
+        };
+        // In an adopted file this may be many pages, with rows that run from one into the next.
+        if let (None, [only], 1) = (&leaf.dictionary, leaf.parts.as_slice(), leaf.map.pages.len()) {
+            return open(only.verified()?.clone(), None);
+        }
         let mut bytes = Vec::new();
         if let Some(dictionary) = &leaf.dictionary {
             bytes.extend_from_slice(dictionary.verified()?);
@@ -134,10 +162,7 @@ impl Chunk<'_> {
                 ((bytes.len() - offset) as i32, page.first_row.into());
             locations.push(PageLocation { offset: offset as i64, compressed_page_size, first_row_index });
         }
-        let about = ColumnChunkMetaData::builder(self.descriptor.column(index))
-            .set_total_compressed_size(bytes.len() as i64)
-            .build()?;
-        Ok(SerializedPageReader::new(Arc::new(bytes.into()), &about, self.num_rows(), Some(locations))?)
+        open(bytes.into(), Some(locations))
     }
 }
 

@@ -15,7 +15,7 @@ use parquet::schema::types::SchemaDescPtr;
 
 use super::chunk::EncodedChunk;
 use super::map::{self, ColumnMap};
-use super::{Kind, Staging, direct, stock};
+use super::{Kind, Staging, direct, frame, stock};
 use crate::format::{FileRef, Slice, Stats};
 use crate::store::Sink;
 use crate::task::{self, Task};
@@ -47,6 +47,7 @@ pub(crate) struct FileWriter {
     /// Bytes that have their place in the file, and go out with the next write.
     unsent: Vec<Bytes>,
     offset: u64,
+    frame: crc32fast::Hasher,
     columns: Vec<ColumnMap>,
     groups: Vec<RowGroupMetaData>,
     rows: u32,
@@ -65,9 +66,12 @@ impl FileWriter {
         let schema = Schema::new(fields);
         let descriptor = stock::descriptor(&schema)?;
         let (path, sink) = staging.create(kind).await?;
-        let empty_map =
-            |field: &Arc<Field>| ColumnMap { data_type: field.data_type().clone(), chunks: Vec::new() };
-        Ok(Self {
+        let empty_map = |field: &Arc<Field>| ColumnMap {
+            data_type: field.data_type().clone(),
+            chunks: Vec::new(),
+            schema: None,
+        };
+        let mut writer = Self {
             path,
             sink,
             descriptor,
@@ -76,14 +80,17 @@ impl FileWriter {
             pending_rows: 0,
             pending_bytes: 0,
             encoding: VecDeque::new(),
-            unsent: vec![Bytes::from_static(b"PAR1")],
-            offset: 4,
+            unsent: Vec::new(),
+            offset: 0,
+            frame: crc32fast::Hasher::new(),
             columns: schema.fields.iter().map(empty_map).collect(),
             groups: Vec::new(),
             rows: 0,
             decoded_bytes: 0,
             schema,
-        })
+        };
+        writer.place(Bytes::from_static(b"PAR1"));
+        Ok(writer)
     }
 
     pub fn rows(&self) -> u32 {
@@ -169,10 +176,17 @@ impl FileWriter {
 
         self.sink.write(self.unsent).await?;
         self.sink.finish().await?;
-        Ok(Written { file: FileRef { path: self.path, size: self.offset, map }, columns: self.columns })
+        let frame = Some(self.frame.finalize());
+        let file = FileRef { path: self.path, size: self.offset, map, map_file: None, frame };
+        Ok(Written { file, columns: self.columns })
     }
 
     fn place(&mut self, bytes: Bytes) {
+        self.place_among(bytes, &[]);
+    }
+
+    fn place_among(&mut self, bytes: Bytes, pages: &[Range<u64>]) {
+        frame::add(&mut self.frame, self.offset, &bytes, pages);
         self.offset += bytes.len() as u64;
         self.unsent.push(bytes);
     }
@@ -209,8 +223,9 @@ impl FileWriter {
             let padding = self.offset.next_multiple_of(direct::ALIGNMENT) - self.offset;
             self.place(Bytes::from_static(&[0; direct::ALIGNMENT as usize][..padding as usize]));
             let start = self.offset;
-            leaf.parts.into_iter().for_each(|part| self.place(part));
             leaf.map.dictionary.iter_mut().chain(&mut leaf.map.pages).for_each(|page| page.offset += start);
+            let pages: Vec<_> = frame::pages_of(&leaf.map).collect();
+            leaf.parts.into_iter().for_each(|part| self.place_among(part, &pages));
             map.leaves.push(leaf.map);
             let about = ColumnChunkMetaData::builder(self.descriptor.column(footer.len()))
                 .set_encodings(leaf.encodings)

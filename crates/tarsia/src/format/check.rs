@@ -81,7 +81,10 @@ impl Segment {
     }
 
     pub(super) fn check_base(&self) -> Result<()> {
-        require(self.base.size.max(self.base.map.0) < BYTES_LIMIT, "a file is impossibly large")?;
+        require(
+            self.base.size.max(self.base.map.0).max(self.base.map.1) < BYTES_LIMIT,
+            "a file is impossibly large",
+        )?;
         require(
             self.deletes.as_ref().is_none_or(|deletes| deletes.size < BYTES_LIMIT),
             "a bitmap is impossibly large",

@@ -39,6 +39,23 @@ pub(crate) struct FileRef {
     pub size: u64,
     /// The offset and length of the page map.
     pub map: (u64, u64),
+    /// The file that holds the page map, if this one was adopted. `path` then starts with `/`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub map_file: Option<Arc<str>>,
+    /// The CRC-32 of all the bytes that lie in no mapped page.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub frame: Option<u32>,
+}
+
+impl FileRef {
+    pub fn is_adopted(&self) -> bool {
+        self.map_file.is_some()
+    }
+
+    /// About how much of the file is pages.
+    pub fn data_bytes(&self) -> u64 {
+        if self.is_adopted() { self.size } else { self.map.0 }
+    }
 }
 
 /// Consecutive rows of one column of a file.
@@ -173,7 +190,8 @@ impl Segment {
     pub fn files(&self) -> impl Iterator<Item = (&Arc<str>, u64)> {
         let sidecars = self.layers.values().flat_map(|stack| stack.iter()).filter_map(Layer::file);
         let deletes = self.deletes.iter().map(|deletes| (&deletes.path, deletes.size));
-        std::iter::once((&self.base.path, self.base.size)).chain(sidecars).chain(deletes)
+        let map = self.base.map_file.iter().map(|path| (path, self.base.map.1));
+        std::iter::once((&self.base.path, self.base.size)).chain(map).chain(sidecars).chain(deletes)
     }
 }
 

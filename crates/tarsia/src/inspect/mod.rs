@@ -44,7 +44,7 @@ pub struct HistoryEntry {
 pub struct FileInfo {
     /// Relative to the table's folder.
     pub path: String,
-    /// `base`, `layers`, `deletes` or `moves`.
+    /// `base`, `layers`, `deletes`, `moves`, `maps` or `adopted`.
     pub kind: String,
     /// The file's size.
     pub bytes: u64,
@@ -113,7 +113,8 @@ impl Snapshot {
     pub fn files(&self) -> Vec<FileInfo> {
         let mut files = BTreeMap::new();
         for (path, bytes) in self.state.files() {
-            let kind = path.split('/').next().unwrap_or_default().to_owned();
+            let kind =
+                path.split('/').next().filter(|folder| !folder.is_empty()).unwrap_or("adopted").to_owned();
             files.entry(path).or_insert_with(|| FileInfo {
                 path: path.to_string(),
                 kind,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use futures::{StreamExt, TryStreamExt};
 
-use crate::file::{Files, GROUP_BYTES, bitmap};
+use crate::file::{Column, Files, GROUP_BYTES, bitmap};
 use crate::format::{Entry, FileRef, Layer, Segment, State};
 use crate::layer::Stacks;
 use crate::log::{self, LogFile};
@@ -158,7 +158,7 @@ impl Verifier<'_> {
     }
 }
 
-/// Decodes every page of every column.
+/// Decodes every page of every column, and checks the bytes between them.
 async fn read_whole(store: &Store, file: &FileRef) -> Result<()> {
     let files = Files::new(store);
     let (_keep_open, count) = (files.column(file, 0, 0).await?, files.column_count(file).await?);
@@ -175,8 +175,9 @@ async fn read_whole(store: &Store, file: &FileRef) -> Result<()> {
                 column.read(&Rows::Range(start..end)).await?;
                 start = end;
             }
-            Ok(())
+            Ok(column)
         }
     });
-    columns.boxed().try_collect().await
+    let columns: Vec<_> = columns.boxed().try_collect().await?;
+    Column::check_frame(&columns).await
 }

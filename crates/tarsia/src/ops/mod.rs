@@ -1,5 +1,6 @@
 //! The operations, one to a module. Each adds methods to [`Transaction`].
 
+mod adopt;
 mod alter;
 mod append;
 mod backfill;

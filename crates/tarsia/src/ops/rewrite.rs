@@ -27,6 +27,7 @@ const GROUP_ROWS_LIMIT: u64 = 1 << 31;
 pub enum Optimize {
     /// Rewrites segments that are small, thinned out by deletes or not yet clustered, and folds the
     /// others' layers. Segments that share files with a clone are not rewritten, but for the
+    /// An adopted file is not copied merely for being small.
     /// many crumbs that daily inserts leave in the newest clone.
     #[default]
     Auto,
@@ -84,7 +85,9 @@ impl Transaction {
         let (clusters, segment_rows) =
             (!state.definition.cluster_by.is_empty(), txn.store().options.segment_rows);
         let is_small = |segment: &Segment| {
-            segment.live_rows() < segment_rows.div_ceil(2) && segment.base.size < SEGMENT_BYTES / 4
+            !segment.base.is_adopted()
+                && segment.live_rows() < segment_rows.div_ceil(2)
+                && segment.base.size < SEGMENT_BYTES / 4
         };
         let is_untidy = |segment: &Segment| {
             how == Optimize::Full

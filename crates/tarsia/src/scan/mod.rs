@@ -229,7 +229,7 @@ impl Scan {
         for segment in self.snapshot.state.segments.iter().filter(may_match) {
             partitions.insert(&segment.partition);
             rows += u64::from(segment.live_rows());
-            let column_bytes = segment.base.map.0 / segment.fields.ids().count().max(1) as u64;
+            let column_bytes = segment.base.data_bytes() / segment.fields.ids().count().max(1) as u64;
             let mut reads: Vec<_> =
                 segment.deletes.iter().map(|deletes| (&deletes.path, deletes.len.into())).collect();
             for field in columns.field_ids() {

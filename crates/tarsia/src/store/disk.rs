@@ -9,6 +9,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 
+use super::outside::{self, Outside};
 use super::{Put, Sink, Source, Storage};
 use crate::{Error, Result};
 
@@ -20,6 +21,7 @@ const WRITEBACK_BYTES: u64 = 256 << 10;
 const WRITE_BYTES: usize = 2 << 20;
 /// Syncing less takes about as long as waking another thread to do it.
 const SMALL_BYTES: u64 = 256 << 10;
+const CREATE_TRIES: usize = 8;
 
 /// Storage in a local directory: reads are memory-mapped, and writes are synced.
 #[derive(Debug)]
@@ -58,6 +60,9 @@ impl Storage for Disk {
     }
 
     async fn open(&self, path: &str, size: u64) -> Result<Arc<dyn Source>> {
+        if super::is_outside(path) {
+            return Ok(Arc::new(Outside { path: path.into(), size }));
+        }
         let full = self.root.join(path);
         let fail = |error| failed(&full, error);
         let file = unless_missing(File::open(&full)).map_err(fail)?;
@@ -104,9 +109,19 @@ impl Storage for Disk {
         Ok(folders.map(|(name, _)| name).collect())
     }
 
+    async fn find(&self, location: &str) -> Result<(String, Vec<(String, u64)>)> {
+        outside::find(location)
+    }
+
     async fn delete(&self, path: &str) -> Result<()> {
-        let path = self.root.join(path);
-        unless_missing(fs::remove_file(&path)).map(drop).map_err(|error| failed(&path, error))
+        let full = self.root.join(path);
+        unless_missing(fs::remove_file(&full)).map_err(|error| failed(&full, error))?;
+        if let [table, folder, _] = path.split('/').collect::<Vec<_>>()[..]
+            && !table.is_empty()
+        {
+            remove_if_bare(&self.root.join(table), folder);
+        }
+        Ok(())
     }
 
     fn is_remote(&self) -> bool {
@@ -207,9 +222,27 @@ fn overwrite(path: &Path, bytes: &[u8]) -> io::Result<()> {
 }
 
 fn create_new(path: &Path) -> io::Result<File> {
-    match unless_missing(File::create_new(path))? {
-        Some(file) => Ok(file),
-        None => create_parent(path).and_then(|()| File::create_new(path)),
+    // Another writer's failed CREATE may take away a folder while it is still empty.
+    for _ in 0..CREATE_TRIES {
+        match unless_missing(File::create_new(path))? {
+            Some(file) => return Ok(file),
+            None => drop(unless_missing(create_parent(path))?),
+        }
+    }
+    File::create_new(path)
+}
+
+/// Removes a table's folder if it holds only empty folders, as after a failed CREATE. A table that
+/// ever existed has its log, and the system refuses to remove a folder that has gained a file.
+fn remove_if_bare(table: &Path, emptied: &str) {
+    let is_empty = |folder: &Path| folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+    if !is_empty(&table.join(emptied)) {
+        return;
+    }
+    let folders: Vec<_> =
+        table.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    if folders.iter().all(|folder| is_empty(folder)) {
+        folders.iter().map(PathBuf::as_path).chain([table]).for_each(|folder| drop(fs::remove_dir(folder)));
     }
 }
 
@@ -243,13 +276,13 @@ async fn blocking<T: Send + 'static>(
     task.await.map_err(|error| Error::storage(error.to_string()))?
 }
 
-fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(super) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
     }
 }
 
-fn failed(path: &Path, error: io::Error) -> Error {
+pub(super) fn failed(path: &Path, error: io::Error) -> Error {
     Error::storage(format!("{}: {error}", path.display()))
 }

@@ -2,6 +2,7 @@
 
 mod disk;
 mod object;
+mod outside;
 
 use std::fmt::Debug;
 use std::ops::Range;
@@ -15,6 +16,7 @@ pub use object::Objects;
 use crate::{Error, Result};
 
 /// Where a database keeps its files. Paths are relative to it, and separated by `/`.
+/// One that starts with `/` is absolute on the same disk or in the same bucket, and is only read.
 ///
 /// [`Disk`] and [`Objects`] implement it. Wrap one to count requests or inject faults.
 #[async_trait]
@@ -37,6 +39,12 @@ pub trait Storage: Debug + Send + Sync + 'static {
 
     /// The names of the top-level folders, in any order.
     async fn folders(&self) -> Result<Vec<String>>;
+
+    /// Looks up a file or folder as a user would name it, outside the database. Returns its absolute
+    /// path, and the absolute path and size of every file at or below it, in any order.
+    async fn find(&self, _location: &str) -> Result<(String, Vec<(String, u64)>)> {
+        Err(Error::unsupported("this storage cannot reach files outside the database"))
+    }
 
     /// Deletes a file. One that is already gone is not an error.
     async fn delete(&self, path: &str) -> Result<()>;
@@ -119,7 +127,7 @@ pub(crate) struct Store {
 impl Store {
     /// The path in the database of a path in the table.
     pub fn locate(&self, path: &str) -> String {
-        format!("{}/{path}", self.folder)
+        if is_outside(path) { path.to_owned() } else { format!("{}/{path}", self.folder) }
     }
 
     pub fn new_id(&self) -> String {
@@ -131,6 +139,10 @@ impl Store {
         let cores = crate::task::cores();
         if self.storage.is_remote() { (2 * cores).max(16) } else { 2 * cores }
     }
+}
+
+fn is_outside(path: &str) -> bool {
+    path.starts_with('/')
 }
 
 fn check_size(path: &str, actual: u64, expected: u64) -> Result<()> {

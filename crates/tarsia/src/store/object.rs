@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::TryStreamExt;
 use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
@@ -31,6 +32,8 @@ const DELETE_ATTEMPTS: u32 = 3;
 pub struct Objects {
     store: Arc<dyn ObjectStore>,
     prefix: Path,
+    /// The bucket, if the store was made from a URL.
+    bucket: Option<Bucket>,
 }
 
 impl std::fmt::Debug for Objects {
@@ -43,7 +46,7 @@ impl std::fmt::Debug for Objects {
 impl Objects {
     /// Storage under `prefix`.
     pub fn new(store: Arc<dyn ObjectStore>, prefix: Path) -> Self {
-        Self { store, prefix }
+        Self { store, prefix, bucket: None }
     }
 
     /// Storage at an `s3://`, `gs://` or `az://` URL. `options` are `object_store`'s
@@ -77,13 +80,35 @@ impl Objects {
             ObjectStoreScheme::MicrosoftAzure => build!(MicrosoftAzureBuilder),
             _ => return Err(unknown()),
         };
-        Ok(Self::new(store, prefix))
+        Ok(Self { store, prefix, bucket: split(url).map(|(bucket, _)| bucket) })
     }
 
     fn key(&self, path: &str) -> Result<Path> {
         // `parse` keeps percent signs as they are, where `from` would encode them again.
-        Path::parse(format!("{}/{path}", self.prefix)).map_err(|error| Error::invalid(error.to_string()))
+        let key = if super::is_outside(path) { path.to_owned() } else { format!("{}/{path}", self.prefix) };
+        Path::parse(key).map_err(|error| Error::invalid(error.to_string()))
     }
+
+    /// The key of a URL in our bucket or, if we have no URL ourselves, of an absolute path.
+    fn key_of_location(&self, location: &str) -> Result<Path> {
+        match (&self.bucket, Url::parse(location).ok().as_ref().and_then(split)) {
+            (Some(ours), Some((bucket, key))) if *ours == bucket => Ok(key),
+            (None, _) if super::is_outside(location) => self.key(location),
+            _ => Err(Error::invalid("files to adopt must be in the database's own bucket")),
+        }
+    }
+}
+
+/// The kind of store, and the user, host and leading folders of a URL, which name a bucket in it.
+type Bucket = (ObjectStoreScheme, Vec<String>);
+
+fn split(url: &Url) -> Option<(Bucket, Path)> {
+    let (scheme, key) = ObjectStoreScheme::parse(url).ok()?;
+    let mut folders: Vec<_> =
+        url.path_segments().into_iter().flatten().filter(|name| !name.is_empty()).collect();
+    folders.truncate(folders.len().saturating_sub(key.parts().count()));
+    let names = [url.username(), url.host_str()?].into_iter().chain(folders);
+    Some(((scheme, names.map(String::from).collect()), key))
 }
 
 #[async_trait]
@@ -126,6 +151,21 @@ impl Storage for Objects {
     async fn folders(&self) -> Result<Vec<String>> {
         let listing = self.store.list_with_delimiter(Some(&self.prefix)).await.map_err(failed)?;
         Ok(listing.common_prefixes.iter().filter_map(Path::filename).map(String::from).collect())
+    }
+
+    async fn find(&self, location: &str) -> Result<(String, Vec<(String, u64)>)> {
+        let key = self.key_of_location(location)?;
+        let mut found: Vec<_> = self.store.list(Some(&key)).try_collect().await.map_err(failed)?;
+        if found.is_empty() {
+            match self.store.head(&key).await {
+                Err(object_store::Error::NotFound { .. }) => {}
+                only => found.push(only.map_err(failed)?),
+            }
+        }
+        Ok((
+            format!("/{key}"),
+            found.into_iter().map(|meta| (format!("/{}", meta.location), meta.size)).collect(),
+        ))
     }
 
     async fn delete(&self, path: &str) -> Result<()> {
@@ -262,6 +302,15 @@ fn without_queries(message: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn urls_split_into_bucket_and_key() {
+        let parts = |url| split(&Url::parse(url).unwrap()).unwrap();
+        assert_eq!(parts("s3://one/db").0, parts("s3a://one/raw/dt=1/").0);
+        assert_eq!(parts("s3://one/raw/dt=1/").1.as_ref(), "raw/dt=1");
+        assert_ne!(parts("s3://one/db").0, parts("s3://two/db").0);
+        assert_ne!(parts("s3://one/db").0, parts("gs://one/db").0);
+    }
 
     #[test]
     fn errors_do_not_quote_credentials() {

@@ -161,7 +161,7 @@ impl LeafBuilder {
 /// The encoding, and its number in Parquet's Thrift definition.
 fn parquet_encoding(encoding: Encoding) -> (Parquet, usize) {
     match encoding {
-        Encoding::Plain | Encoding::Stock => (Parquet::PLAIN, 0),
+        Encoding::Plain | Encoding::Stock | Encoding::Adopted => (Parquet::PLAIN, 0),
         Encoding::Delta => (Parquet::DELTA_BINARY_PACKED, 5),
         Encoding::Lengths | Encoding::LengthsLz4 => (Parquet::DELTA_LENGTH_BYTE_ARRAY, 6),
         Encoding::Dictionary => (Parquet::RLE_DICTIONARY, 8),
