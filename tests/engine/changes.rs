@@ -1,8 +1,9 @@
 //! The change feed's rows, and what they cost.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{AsArray, Float64Array, RecordBatch};
 use arrow::datatypes::DataType;
 use futures::TryStreamExt;
 use tarsia::{ChangeFeed, Database, ErrorKind, Filter, Optimize, Options, Overwrite, Result, TableSpec, col};
@@ -80,6 +81,26 @@ async fn a_value_too_wide_for_a_restored_type_is_an_error_that_blames_no_file() 
     let feed = table.changes(Some(1), None, None).await.unwrap();
     let error = feed.stream().try_collect::<Vec<_>>().await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::InvalidInput, "{error}");
+}
+
+#[tokio::test]
+async fn a_value_is_never_rounded_to_a_restored_type() {
+    for (narrow, value, fits) in
+        [(DataType::Int16, 2.5, false), (DataType::Float32, 0.1, false), (DataType::Int16, 2.0, true)]
+    {
+        let rows = batch([("v", cast(&ints([1]), &narrow))]);
+        let table = Fixture::with(rows, &[], Options::default()).await.table;
+        table.alter(|txn| txn.widen_column("v", &DataType::Float64)).await.unwrap();
+        table.append(batch([("v", Arc::new(Float64Array::from(vec![value])) as _)])).await.unwrap();
+        commit!(table, restore(1)).unwrap();
+        let feed = table.changes(Some(1), None, None).await;
+        if fits {
+            assert!(lines(feed).await[0].ends_with("{v: 2}"));
+        } else {
+            let error = feed.unwrap().stream().try_collect::<Vec<_>>().await.unwrap_err();
+            assert!(error.to_string().contains(r#"column "v" in version 3"#), "{error}");
+        }
+    }
 }
 
 #[tokio::test]

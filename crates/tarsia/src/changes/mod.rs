@@ -19,6 +19,7 @@ use roaring::RoaringBitmap;
 
 use crate::file::Files;
 use crate::format::{Action, Field, Layer, Literal, ROW_ID, RowId, RowMap, Segment, State};
+use crate::ops::alter::is_wider;
 use crate::rows::Rows;
 use crate::scan::{Col, Columns, Piece, Plan, Target};
 use crate::{Error, Result, Snapshot, Table, arrays, log};
@@ -124,6 +125,8 @@ struct Event {
     new: Option<Arc<Segment>>,
     rows: RoaringBitmap,
     written: Vec<(Vec<usize>, RoaringBitmap)>,
+    /// The feed's fields, in types that hold this version's values: a restore can undo a widening.
+    fields: Arc<Vec<Field>>,
     /// The rewrites since the feed's start.
     moves: Vec<Arc<RowMap>>,
 }
@@ -170,7 +173,7 @@ impl ChangeFeed {
         files: Arc<Files>,
         event: Event,
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        let plan = Plan::new(files.store(), &State::default(), Columns::of_fields(&self.fields), None)?;
+        let plan = Plan::new(files.store(), &State::default(), Columns::of_fields(&*event.fields), None)?;
         let targets = event
             .new
             .as_ref()
@@ -204,12 +207,22 @@ impl ChangeFeed {
         let rows = piece.rows.len();
         let values = |pieces: &[Piece]| {
             let column = |(index, field): (usize, &Arc<ArrowField>)| {
-                arrays::convert(
-                    &arrays::concat(
-                        &pieces.iter().map(|piece| piece.columns[index].clone()).collect::<Vec<_>>(),
-                    )?,
-                    field.data_type(),
-                )
+                let read = arrays::concat(
+                    &pieces.iter().map(|piece| piece.columns[index].clone()).collect::<Vec<_>>(),
+                )?;
+                let shown = arrays::convert(&read, field.data_type());
+                if event.fields[index].data_type == self.fields[index].data_type {
+                    return shown;
+                }
+                let is_exact = |shown: &ArrayRef| {
+                    arrays::convert(shown, read.data_type()).is_ok_and(|back| back == Arc::clone(&read))
+                };
+                shown.ok().filter(is_exact).ok_or_else(|| {
+                    Error::invalid(format!(
+                        "a change of column {:?} in version {} does not fit the type {}, which a RESTORE brought back. End the feed before that restore, or leave the column out",
+                        field.name(), event.version, field.data_type()
+                    ))
+                })
             };
             Ok::<_, Error>(Arc::new(StructArray::try_new(
                 self.values.clone(),
@@ -260,16 +273,29 @@ impl Walker {
         let (is_rewrite, mut events) =
             (|action: &Action| matches!(action, Action::Rewrite { .. }), Vec::new());
         for run in record.actions.chunk_by(|a, b| !is_rewrite(a) && !is_rewrite(b)) {
-            let before = self.segments();
+            let (before, mut fields) = (self.segments(), self.feed.fields.clone());
+            self.widen(&mut fields);
             run.iter().try_for_each(|action| self.state.apply(action, version))?;
             if is_rewrite(&run[0]) {
                 self.moves.extend(self.state.row_maps.last().cloned());
             } else {
-                events.extend(self.compare(&before, version).await?);
+                self.widen(&mut fields);
+                events.extend(self.compare(&before, Arc::new(fields), version).await?);
             }
         }
         record.folds.iter().try_for_each(|fold| self.state.fold(fold))?;
         Ok(events)
+    }
+
+    /// Puts the present field in the place of each that cannot hold its values.
+    fn widen(&self, fields: &mut [Field]) {
+        for field in fields.iter_mut().filter(|_| self.state.table_id == self.feed.table_id) {
+            if let Some(now) = self.state.schema().by_id(field.id)
+                && !is_wider(&now.stored_type(), &field.stored_type())
+            {
+                *field = now.clone();
+            }
+        }
     }
 
     /// The present segments, as the feed shows them. A table that ours replaced has none. A column
@@ -292,7 +318,12 @@ impl Walker {
         segments
     }
 
-    async fn compare(&self, before: &[Arc<Segment>], version: u64) -> Result<Vec<Event>> {
+    async fn compare(
+        &self,
+        before: &[Arc<Segment>],
+        fields: Arc<Vec<Field>>,
+        version: u64,
+    ) -> Result<Vec<Event>> {
         let after = self.segments();
         let mut pairs = std::collections::BTreeMap::<_, (Option<_>, Option<_>)>::new();
         before.iter().for_each(|old| pairs.entry(old.id).or_default().0 = Some(old));
@@ -302,13 +333,14 @@ impl Walker {
         let (mut deletes, mut others) = (Vec::new(), Vec::new());
         for (old, new) in pairs.into_values() {
             let diff::Diff { deleted, inserted, written } =
-                diff::diff(&self.files, old, new, &self.feed.fields).await?;
+                diff::diff(&self.files, old, new, &fields).await?;
             let event = |old: Option<&Arc<Segment>>, new: Option<&Arc<Segment>>, rows, written| Event {
                 version,
                 old: old.cloned(),
                 new: new.cloned(),
                 rows,
                 written,
+                fields: fields.clone(),
                 moves: self.moves.clone(),
             };
             let updated = written.iter().fold(RoaringBitmap::new(), |all, (_, rows)| all | rows);

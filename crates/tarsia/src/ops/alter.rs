@@ -169,7 +169,7 @@ fn reader_of(state: &State, field: &Field) -> Option<String> {
 }
 
 /// Of two stored types.
-pub(super) fn is_wider(from: &DataType, to: &DataType) -> bool {
+pub(crate) fn is_wider(from: &DataType, to: &DataType) -> bool {
     use DataType as T;
     let width = |data_type: &T| data_type.primitive_width().unwrap_or(0);
     // Decimal digits before and after the point.

@@ -1,7 +1,7 @@
 //! The operations, one to a module. Each adds methods to [`Transaction`].
 
 mod adopt;
-mod alter;
+pub(crate) mod alter;
 mod append;
 mod backfill;
 mod change;
