@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, StringArray};
 use arrow::datatypes::{DataType, Field};
 use chrono::NaiveDate;
+use percent_encoding::percent_decode_str;
 
 use super::listing::Listed;
 use crate::format::{Literal, fold_case, types};
@@ -64,15 +65,7 @@ fn pairs_of(file: &Listed) -> Result<Vec<(String, String)>> {
 
 /// Undoes percent-encoding. Unlike in a form, `+` is itself.
 fn decode(text: &str) -> Option<String> {
-    let digit = |byte: u8| char::from(byte).to_digit(16);
-    let (mut bytes, mut rest) = (Vec::new(), text.as_bytes());
-    while let Some((&first, after)) = rest.split_first() {
-        let escape = after.first_chunk().filter(|_| first == b'%');
-        let escaped = escape.and_then(|&[high, low]| Some((digit(high)? * 16 + digit(low)?) as u8));
-        bytes.push(escaped.unwrap_or(first));
-        rest = if escaped.is_some() { &after[2..] } else { after };
-    }
-    String::from_utf8(bytes).ok()
+    percent_decode_str(text).decode_utf8().ok().map(String::from)
 }
 
 /// A number or date only if every value is the one spelling of it, so that `007` stays as it is.
