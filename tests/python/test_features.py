@@ -184,3 +184,9 @@ def test_the_training_example_never_looks_ahead(db: tarsia.Database) -> None:
     assert training.count_rows("feature_day > label_day") == 0
     assert training.count_rows("feature_day <= label_day") > 0
     assert db.table("features").tags == {"training-v1": 1}
+
+
+def test_a_backfill_binds_the_parameters_of_its_filter(db):
+    t = db.create_table("few", {"id": [1, 2, 3]})
+    t.backfill("copy", lambda batch: batch["id"], "id", "id > @n", params={"n": 1})
+    assert t.to_arrow()["copy"].to_pylist() == [None, 2, 3]

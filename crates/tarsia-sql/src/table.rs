@@ -285,7 +285,7 @@ impl SqlTable {
     ) -> Result<Commit> {
         self.session.refuse_in_transaction("a backfill, which commits as it goes,")?;
         if let Some(filter) = filter {
-            spec.filter = self.filter(&self.snapshot(None).await?, filter, &Parameters::new()).await?;
+            spec.filter = self.filter(&self.snapshot(None).await?, filter, &self.parameters).await?;
         }
         spec.allow_full_scan = self.session.local().settings.full_scan_allowed;
         self.handle()?.backfill(&spec, function).await
