@@ -74,7 +74,7 @@ fn fit(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let names = batch.schema_ref().fields.iter().map(|field| field.name().to_lowercase());
     let given: HashMap<_, _> = names.zip(batch.columns()).collect();
     let column = |field: &Arc<Field>| match given.get(&field.name().to_lowercase()) {
-        Some(column) => tarsia::cast::assign(column, field.data_type())
+        Some(column) => widened(column, field.data_type())
             .map_err(|error| error.context(format_args!("column {:?}", field.name()))),
         None => Ok(new_null_array(field.data_type(), batch.num_rows())),
     };
@@ -153,4 +153,16 @@ fn next_batch(readers: &mut [ParquetRecordBatchReader], schema: &SchemaRef) -> R
         |index: usize| Some(shares[index % shares.len()].as_ref()?.column(index / shares.len()).clone());
     let columns: Option<Vec<ArrayRef>> = (0..schema.fields.len()).map(column).collect();
     Ok(Some(RecordBatch::try_new(schema.clone(), columns.ok_or_else(parallel::stopped)?)?))
+}
+
+/// Casts to the type that the files share. A float cannot hold every integer.
+fn widened(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    let (from, cast) = (column.data_type(), tarsia::cast::assign(column, to)?);
+    let is_exact = || tarsia::cast::assign(&cast, from).is_ok_and(|back| back.to_data() == column.to_data());
+    if from.is_integer() && to.is_floating() && !is_exact() {
+        return Err(Error::invalid(format!(
+            "another file has the type {to}, which would round these integers"
+        )));
+    }
+    Ok(cast)
 }
