@@ -122,12 +122,12 @@ impl Snapshot {
 }
 
 /// The tracker of an output, if it follows these inputs.
-fn tracker_of<'a>(state: &'a State, output: &str, inputs: &[FieldId]) -> Option<&'a Tracker> {
+pub(super) fn tracker_of<'a>(state: &'a State, output: &str, inputs: &[FieldId]) -> Option<&'a Tracker> {
     state.definition.tracker(state.schema().find(output)?.id).filter(|tracker| tracker.inputs == inputs)
 }
 
 impl Transaction {
-    async fn backfill_round<F>(
+    pub(super) async fn backfill_round<F>(
         &mut self,
         spec: &Backfill,
         is_first: bool,

@@ -22,7 +22,7 @@ const SMALL_LAYER_BYTES: u64 = 16 << 20;
 
 /// How to fold one stack. Fields with equal recipes throughout are folded into one file.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Recipe {
+pub(super) enum Recipe {
     /// Everything into a dense layer.
     Dense,
     /// The newest patches, named by file and first row, into one.
@@ -40,7 +40,7 @@ fn newest_patches(stack: &[Layer], count: usize) -> Recipe {
 }
 
 /// What keeps a stack cheap to read, at a bounded cost per update.
-fn when_due(segment: &Segment, stack: &[Layer]) -> Option<Recipe> {
+pub(super) fn when_due(segment: &Segment, stack: &[Layer]) -> Option<Recipe> {
     let rows = patch_rows(stack);
     let total: u64 = rows.iter().sum();
     if rows.len() >= 2 && total >= segment.rows.into()
@@ -97,7 +97,7 @@ impl Transaction {
         self.fold(plan).await
     }
 
-    async fn fold(&mut self, plan: Vec<(FieldId, SegmentId, Recipe)>) -> Result<()> {
+    pub(super) async fn fold(&mut self, plan: Vec<(FieldId, SegmentId, Recipe)>) -> Result<()> {
         let state = self.state();
         let mut by_field = BTreeMap::<_, Vec<_>>::new();
         plan.into_iter()
