@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
+from ._convert import as_array
 from .errors import InvalidInput
 
 Names: TypeAlias = str | Iterable[str]
@@ -44,6 +45,10 @@ def as_version(version: Version) -> int | str | Time:
 def as_names(names: Names | None) -> list[str]:
     if names is None:
         return []
+    if isinstance(names, Mapping):
+        raise InvalidInput(
+            f"a name or a list of names is needed, not the mapping {names}"
+        )
     return [names] if isinstance(names, str) else list(names)
 
 
@@ -80,7 +85,10 @@ def as_expressions(
     for column, value in values.items():
         if not isinstance(value, str):
             name = f"_value{len(expressions)}"
-            bound[name], value = value, f"@{name}"
+            while name in bound:
+                name += "_"
+            bound[name] = _checked(value, f"the value for column {column!r}")[0]
+            value = f"@{name}"
         expressions.append((column, value))
     if not expressions:
         raise InvalidInput("at least one column is needed")
@@ -91,13 +99,23 @@ def as_row(params: Params | None) -> pa.RecordBatch | None:
     """Parameters cross as a batch of one row."""
     if not params:
         return None
-    columns = []
-    for name, value in params.items():
-        try:
-            columns.append(_one_value(value))
-        except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
-            raise InvalidInput(f"parameter {name!r} has no SQL type: {error}") from None
+    columns = [_checked(value, f"parameter {name!r}") for name, value in params.items()]
     return pa.RecordBatch.from_arrays(columns, names=list(params))
+
+
+def is_column(value: object) -> bool:
+    """Whether it is a list, or an array of NumPy, pandas, Polars or Arrow."""
+    if isinstance(value, pa.Scalar):
+        return False
+    is_array = hasattr(value, "__array__") and getattr(value, "ndim", 1) > 0
+    return is_array or isinstance(value, list | tuple | range)
+
+
+def _checked(value: object, subject: str) -> pa.Array:
+    try:
+        return _one_value(value)
+    except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
+        raise InvalidInput(f"{subject} has no SQL type: {error}") from None
 
 
 def _one_value(value: Any) -> pa.Array:
@@ -105,9 +123,12 @@ def _one_value(value: Any) -> pa.Array:
         value = value.value
     if isinstance(value, pa.Scalar):
         return pa.repeat(value, 1)
+    if is_column(value):
+        items = as_array(value)
+        return pa.ListArray.from_arrays([0, len(items)], items)
     if isinstance(value, uuid.UUID | os.PathLike):
         value = str(value)
-    elif isinstance(value, set | frozenset | range):
+    elif isinstance(value, set | frozenset):
         value = list(value)
     elif isinstance(value, int) and not -(2**63) <= value < 2**63:
         fits = 0 < value < 2**64

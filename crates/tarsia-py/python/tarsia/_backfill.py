@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 
 from . import _native
+from ._convert import as_array
 from .errors import InvalidInput
 
 Function: TypeAlias = Callable[[pa.RecordBatch], Any]
@@ -70,22 +71,9 @@ def _array(name: str, values: Any, rows: int) -> pa.Array:
     if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
         raise InvalidInput(f"{subject} is {type(values).__name__}, not an array")
     try:
-        array = _as_arrow(values)
+        array = as_array(values)
     except (pa.ArrowException, TypeError, OverflowError) as error:
         raise InvalidInput(f"{subject} is not an array: {error}") from None
     if len(array) != rows:
         raise InvalidInput(f"{subject} has {len(array)} values for {rows} rows")
     return array
-
-
-def _as_arrow(values: Any) -> pa.Array:
-    if hasattr(values, "to_arrow"):
-        values = values.to_arrow()
-    if isinstance(values, pa.ChunkedArray):
-        return values.combine_chunks()
-    if isinstance(values, pa.Array):
-        return values
-    if not isinstance(values, Sequence) and getattr(values, "ndim", 1) == 2:
-        matrix = values.__array__()
-        return pa.FixedSizeListArray.from_arrays(matrix.reshape(-1), matrix.shape[1])
-    return pa.array(values)

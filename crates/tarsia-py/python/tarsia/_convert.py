@@ -6,7 +6,7 @@ pandas and Polars are optional. An object can be theirs only once they are impor
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pyarrow as pa
@@ -120,19 +120,38 @@ def _is(value: object, module: str, name: str) -> bool:
 def _from_columns(columns: Mapping[str, Any]) -> pa.Table:
     arrays = {}
     for name, values in columns.items():
-        if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        # A dict would give its keys, and a set an order that other columns do not share.
+        odd = isinstance(values, str | bytes | Mapping | set | frozenset)
+        if odd or not isinstance(values, Iterable):
             raise InvalidInput(
-                f"column {name!r} needs a sequence of values, not one value"
+                f"column {name!r} needs a sequence of values, not {type(values).__name__}. "
+                "For a list of rows, use pyarrow.Table.from_pylist"
             )
         try:
-            is_arrow = isinstance(values, pa.Array | pa.ChunkedArray)
-            arrays[name] = values if is_arrow else pa.array(values)
+            arrays[name] = as_column(values)
         except (pa.ArrowException, OverflowError) as error:
             raise InvalidInput(f"column {name!r}: {error}") from None
     try:
         return pa.table(arrays)
     except pa.ArrowException as error:
         raise InvalidInput(str(error)) from None
+
+
+def as_column(values: Any) -> pa.Array | pa.ChunkedArray:
+    """A two-dimensional array makes a column of vectors."""
+    if hasattr(values, "to_arrow"):
+        values = values.to_arrow()
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if not isinstance(values, Sequence) and getattr(values, "ndim", 1) == 2:
+        matrix = values.__array__()
+        return pa.FixedSizeListArray.from_arrays(matrix.reshape(-1), matrix.shape[1])
+    return pa.array(values)
+
+
+def as_array(values: Any) -> pa.Array:
+    column = as_column(values)
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
 
 
 def _from_pandas(frame: pd.DataFrame) -> pa.Table:
@@ -168,7 +187,20 @@ def to_arrow(batches: _native.Batches) -> pa.Table:
 
 
 def to_pandas(table: pa.Table, **options: Any) -> pd.DataFrame:
-    return _wide_keys(table).to_pandas(**options)
+    import pandas as pd
+
+    # pyarrow makes floats of integers with NULLs, which rounds large keys.
+    nullable = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+    chosen = options.keys() & {"types_mapper", "integer_object_nulls"}
+    exact = {
+        index: column.to_pandas(types_mapper=nullable.get).array
+        for index, column in enumerate(table.columns)
+        if not chosen and column.null_count and column.type in nullable
+    }
+    frame = _wide_keys(table).to_pandas(**options)
+    for index, values in exact.items():
+        frame.isetitem(index, values)
+    return frame
 
 
 def to_polars(table: pa.Table) -> pl.DataFrame:

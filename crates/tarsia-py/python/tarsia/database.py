@@ -12,6 +12,7 @@ from . import _native
 from ._arguments import Names, Params, Version, as_names, as_row, as_texts
 from ._convert import Data, as_input, as_table
 from ._pinned import Pinned
+from .errors import InvalidInput
 from .results import Result, WriteResult
 from .table import Table
 
@@ -52,8 +53,10 @@ class Database:
         memory_limit: int | str | None = None,
     ) -> None:
         location = os.fspath(location)
+        if location in ("", ":memory:"):
+            raise InvalidInput(f"a database is a folder or a URL, not {location!r}")
         # A worker may have another working directory.
-        if location and "://" not in location:
+        if "://" not in location:
             location = os.path.join(os.getcwd(), os.path.expanduser(location))
         self._location = location
         self._storage_options = as_texts(storage_options)

@@ -87,7 +87,10 @@ class Rows(ABC):
         return _convert.to_arrow(self._open().read_all())
 
     def to_pandas(self, **options: Any) -> pd.DataFrame:
-        """Reads all the rows. `options` are those of `pyarrow.Table.to_pandas`."""
+        """Reads all the rows. `options` are those of `pyarrow.Table.to_pandas`.
+
+        A 64-bit integer column with NULLs gets pandas' nullable type, so nothing is rounded.
+        """
         return _convert.to_pandas(self.to_arrow(), **options)
 
     def to_polars(self) -> pl.DataFrame:
@@ -124,7 +127,7 @@ class Rows(ABC):
 
         The format is `parquet`, `csv`, `tsv`, `jsonl` or `xlsx`; by default the name says.
         """
-        return self._open().write_file(os.fspath(path), format)
+        return self._open().write_file(os.path.expanduser(path), format)
 
     def __arrow_c_schema__(self) -> object:
         return self._read_schema().__arrow_c_schema__()

@@ -21,6 +21,7 @@ from ._arguments import (
     as_pairs,
     as_row,
     as_version,
+    is_column,
 )
 from ._convert import Data, as_input, as_table, to_arrow
 from ._pinned import Pinned
@@ -233,10 +234,19 @@ class Table(Rows):
                 "a generated column depends on its row alone: no `on` or `params`"
             )
         if on is not None:
+            if params:
+                raise InvalidInput("`params` are for expressions, and `on` is for data")
             writer = self._writer(request_id)
             return WriteResult(*writer.add_columns_from(*_keyed(source, on, columns)))
-        if columns is not None or not isinstance(source, Mapping):
-            raise InvalidInput("to add columns from data, name its key with `on`")
+        if (
+            columns is not None
+            or not isinstance(source, Mapping)
+            or any(map(is_column, source.values()))
+        ):
+            raise InvalidInput(
+                "to add columns from data, name its key with `on`. "
+                "To give every row the same list, pass it in `params`"
+            )
         expressions, params = as_expressions(source, params)
         return WriteResult(
             *self._writer(request_id, params).add_columns(expressions, generated)
