@@ -26,6 +26,7 @@ mod partition;
 pub mod properties;
 mod rows;
 mod scan;
+mod simd;
 mod snapshot;
 pub mod store;
 mod table;

@@ -2,17 +2,41 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, UInt32Array};
+use arrow::array::{Array, ArrayRef, BooleanArray, UInt32Array};
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use roaring::RoaringBitmap;
 
 use crate::Result;
+use crate::simd::{self, vectorized};
+
+/// Below one position in this many, a list is quicker to follow than a bitmap.
+const SPARSE: usize = 12;
 
 /// Distinct positions in ascending order.
 #[derive(Clone, Debug)]
 pub(crate) enum Rows {
     Range(Range<u32>),
     Picks(ScalarBuffer<u32>),
+    /// A bit for each position from `start` on. The first and the last are set.
+    Mask {
+        start: u32,
+        bits: BooleanBuffer,
+        count: usize,
+    },
+}
+
+/// The index of the set bit that has `rank` set bits before it.
+fn select(bits: &BooleanBuffer, mut rank: usize) -> usize {
+    for (index, word) in bits.bit_chunks().iter_padded().enumerate() {
+        match rank.checked_sub(word.count_ones() as usize) {
+            Some(rest) => rank = rest,
+            None => {
+                return 64 * index
+                    + (0..rank).fold(word, |word, _| word & (word - 1)).trailing_zeros() as usize;
+            }
+        }
+    }
+    bits.len()
 }
 
 impl Rows {
@@ -27,10 +51,29 @@ impl Rows {
         Self::from_sorted(bitmap.iter().collect::<Vec<_>>())
     }
 
+    /// From a bit for each position from `start` on.
+    fn from_bits(start: u32, bits: &BooleanBuffer) -> Self {
+        let count = vectorized(|| bits.count_set_bits());
+        if count * SPARSE <= bits.len() {
+            let mut picks = Vec::with_capacity(count);
+            picks.extend(bits.set_indices_u32().map(|index| start + index));
+            return Self::from_sorted(picks);
+        }
+        let first = select(bits, 0);
+        let len = (first..bits.len()).rfind(|&index| bits.value(index)).map_or(0, |last| last + 1 - first);
+        let start = start + first as u32;
+        if len == count {
+            Self::Range(start..start + len as u32)
+        } else {
+            Self::Mask { start, bits: bits.slice(first, len), count }
+        }
+    }
+
     pub fn len(&self) -> usize {
         match self {
             Self::Range(range) => range.len(),
             Self::Picks(picks) => picks.len(),
+            Self::Mask { count, .. } => *count,
         }
     }
 
@@ -43,14 +86,7 @@ impl Rows {
         match self {
             Self::Range(range) => range.clone(),
             Self::Picks(picks) => picks.first().zip(picks.last()).map_or(0..0, |(a, z)| *a..z + 1),
-        }
-    }
-
-    /// How many of the positions lie below `position`.
-    pub fn rank(&self, position: u32) -> usize {
-        match self {
-            Self::Range(range) => (position.min(range.end).saturating_sub(range.start)) as usize,
-            Self::Picks(picks) => picks.partition_point(|&pick| pick < position),
+            Self::Mask { start, bits, .. } => *start..start + bits.len() as u32,
         }
     }
 
@@ -61,18 +97,38 @@ impl Rows {
                 Self::Range(range.start + indices.start as u32..range.start + indices.end as u32)
             }
             Self::Picks(picks) => Self::from_sorted(picks.slice(indices.start, indices.len())),
+            Self::Mask { start, bits, .. } => {
+                let position = |index| start + select(bits, index) as u32;
+                self.within(position(indices.start)..position(indices.end))
+            }
         }
     }
 
     pub fn within(&self, range: Range<u32>) -> Self {
-        self.slice(self.rank(range.start)..self.rank(range.end))
+        let span = self.span();
+        let clamp = |position: u32| position.max(span.start).min(span.end);
+        let range = clamp(range.start)..clamp(range.end);
+        match self {
+            _ if range == span => self.clone(),
+            Self::Range(_) => Self::Range(range),
+            Self::Picks(picks) => {
+                let rank = |position| picks.partition_point(|&pick| pick < position);
+                self.slice(rank(range.start)..rank(range.end))
+            }
+            Self::Mask { start, bits, .. } => {
+                Self::from_bits(range.start, &bits.slice((range.start - start) as usize, range.len()))
+            }
+        }
     }
 
     pub fn shifted(&self, by: u32) -> Self {
         match self {
+            _ if by == 0 => self.clone(),
             Self::Range(range) => Self::Range(range.start + by..range.end + by),
-            Self::Picks(_) if by == 0 => self.clone(),
             Self::Picks(picks) => Self::Picks(picks.iter().map(|pick| pick + by).collect()),
+            Self::Mask { start, bits, count } => {
+                Self::Mask { start: start + by, bits: bits.clone(), count: *count }
+            }
         }
     }
 
@@ -80,6 +136,11 @@ impl Rows {
         match self {
             Self::Range(range) => range.clone().collect(),
             Self::Picks(picks) => picks.clone(),
+            Self::Mask { bits, .. } => {
+                let mut picks = Vec::<u32>::new();
+                simd::compress(Self::Range(self.span()).to_buffer().inner(), bits, &mut picks);
+                picks.into()
+            }
         }
     }
 
@@ -89,44 +150,87 @@ impl Rows {
 
     /// The positions whose bit in `keep` is set.
     pub fn filter(&self, keep: &BooleanBuffer) -> Self {
-        let count = keep.count_set_bits();
-        if count == self.len() {
-            return self.clone();
-        }
-        let mut kept = Vec::with_capacity(count);
         match self {
-            Self::Range(range) => kept.extend(keep.set_indices_u32().map(|index| range.start + index)),
-            Self::Picks(picks) => kept.extend(keep.set_indices().map(|index| picks[index])),
+            Self::Range(range) => Self::from_bits(range.start, keep),
+            _ if keep.count_set_bits() == self.len() => self.clone(),
+            _ => {
+                let mut kept = Vec::<u32>::new();
+                simd::compress(self.to_buffer().inner(), keep, &mut kept);
+                Self::from_sorted(kept)
+            }
         }
-        Self::from_sorted(kept)
     }
 
     pub fn without(&self, removed: &RoaringBitmap) -> Self {
-        let count = removed.range_cardinality(self.span()) as usize;
+        let span = self.span();
+        if removed.range_cardinality(span.clone()) == 0 {
+            return self.clone();
+        } else if let Self::Picks(picks) = self {
+            return self.filter(&picks.iter().map(|&pick| !removed.contains(pick)).collect());
+        }
+        let (mut bytes, mut removed) = (vec![u8::MAX; span.len().div_ceil(8)], removed.range(span.clone()));
+        while let some @ [_, ..] = removed.next_many(&mut [0; 1024]) {
+            some.iter()
+                .map(|gone| gone - span.start)
+                .for_each(|at| bytes[at as usize / 8] &= !(1 << (at % 8)));
+        }
+        let kept = BooleanBuffer::new(bytes.into(), 0, span.len());
         match self {
-            _ if count == 0 => self.clone(),
-            Self::Range(range) => {
-                let (mut kept, mut next) = (Vec::with_capacity(range.len() - count), range.start);
-                for gone in removed.range(range.clone()) {
-                    kept.extend(next..gone);
-                    next = gone + 1;
-                }
-                kept.extend(next..range.end);
-                Self::from_sorted(kept)
-            }
-            Self::Picks(picks) => self.filter(&picks.iter().map(|&pick| !removed.contains(pick)).collect()),
+            Self::Mask { bits, .. } => Self::from_bits(span.start, &(bits & &kept)),
+            _ => Self::from_bits(span.start, &kept),
         }
     }
 
     /// The positions as runs of consecutive ones.
-    pub fn runs(&self) -> impl Iterator<Item = Range<u32>> {
-        let (whole, picks) = match self {
-            Self::Range(range) => (Some(range.clone()), &[][..]),
-            Self::Picks(picks) => (None, &picks[..]),
+    pub fn runs(&self) -> Box<dyn Iterator<Item = Range<u32>> + '_> {
+        match self {
+            Self::Range(range) => Box::new(std::iter::once(range.clone())),
+            Self::Picks(picks) => {
+                Box::new(picks.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[0] + run.len() as u32))
+            }
+            Self::Mask { start, bits, .. } => {
+                Box::new(bits.set_slices().map(move |(first, end)| start + first as u32..start + end as u32))
+            }
+        }
+    }
+
+    /// The stretches of at least `least` positions that are left out.
+    pub fn gaps(&self, least: usize) -> Vec<Range<u32>> {
+        let has_none = match self {
+            _ if self.span().len() - self.len() < least => true,
+            // So long a gap would cover a whole word.
+            Self::Mask { bits, .. } => least >= 128 && bits.bit_chunks().iter().all(|word| word != 0),
+            _ => false,
         };
-        whole
-            .into_iter()
-            .chain(picks.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[0] + run.len() as u32))
+        if has_none {
+            return Vec::new();
+        }
+        let positions = self.to_buffer();
+        positions.windows(2).map(|pair| pair[0] + 1..pair[1]).filter(|gap| gap.len() >= least).collect()
+    }
+
+    /// Which of some ascending positions inside the span are among ours: their indices here, and there.
+    pub fn find(&self, positions: &[u32]) -> (Vec<u32>, Vec<u32>) {
+        let Self::Mask { start, bits, .. } = self else { return common(&self.to_buffer(), positions) };
+        vectorized(|| {
+            let mut count = 0;
+            let ranked = |word: u64| {
+                count += word.count_ones();
+                (word, count - word.count_ones())
+            };
+            let words: Vec<_> = bits.bit_chunks().iter_padded().map(ranked).collect();
+            // Every position is written, and the next one overwrites it if it is not ours, so nothing branches.
+            let (mut here, mut there, mut found) = (vec![0; positions.len()], vec![0; positions.len()], 0);
+            for (index, at) in positions.iter().map(|position| position - start).enumerate() {
+                let (word, before) = words[at as usize / 64];
+                (here[found], there[found]) =
+                    (before + (word & ((1 << (at % 64)) - 1)).count_ones(), index as u32);
+                found += (word >> (at % 64) & 1) as usize;
+            }
+            here.truncate(found);
+            there.truncate(found);
+            (here, there)
+        })
     }
 
     /// The values of `array` at these positions.
@@ -134,6 +238,69 @@ impl Rows {
         Ok(match self {
             Self::Range(range) => array.slice(range.start as usize, range.len()),
             Self::Picks(picks) => arrow::compute::take(array, &UInt32Array::new(picks.clone(), None), None)?,
+            Self::Mask { start, bits, .. } => arrow::compute::filter(
+                &array.slice(*start as usize, bits.len()),
+                &BooleanArray::new(bits.clone(), None),
+            )?,
         })
+    }
+}
+
+/// Where each position that both sorted lists hold lies in either.
+fn common(left: &[u32], right: &[u32]) -> (Vec<u32>, Vec<u32>) {
+    if left.len() > right.len() {
+        let (in_right, in_left) = common(right, left);
+        return (in_left, in_right);
+    }
+    let (mut in_left, mut in_right, mut at) = (Vec::new(), Vec::new(), 0);
+    for (index, &position) in left.iter().enumerate() {
+        // Positions are distinct, so it lies no further on than it is larger.
+        let Some(&next) = right.get(at) else { break };
+        let reach = &right[at..right.len().min(at + position.saturating_sub(next) as usize)];
+        at += reach.partition_point(|&other| other < position);
+        if right.get(at) == Some(&position) {
+            in_left.push(index as u32);
+            in_right.push(at as u32);
+        }
+    }
+    (in_left, in_right)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_form_answers_as_a_plain_list_does() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..500 {
+            let (start, len, share, hole) = (rng.u32(..200), rng.u32(1..900), rng.u8(..), rng.u32(..1500));
+            let gone = |at: &u32| rng.u8(..) > share || (hole..hole + 200).contains(at);
+            let removed: RoaringBitmap = (0..start + len).filter(gone).collect();
+            let rows = Rows::Range(start..start + len).without(&removed);
+            let list: Vec<_> = (start..start + len).filter(|&at| !removed.contains(at)).collect();
+            let only =
+                |keep: &dyn Fn(u32) -> bool| list.iter().copied().filter(|&at| keep(at)).collect::<Vec<_>>();
+            assert_eq!(rows.to_buffer(), list);
+            assert_eq!(rows.runs().flatten().collect::<Vec<_>>(), list);
+            assert_eq!(rows.within(hole / 3..hole).to_buffer(), only(&|at| (hole / 3..hole).contains(&at)));
+            assert_eq!(rows.slice(list.len() / 3..list.len()).to_buffer(), list[list.len() / 3..]);
+            assert_eq!(
+                rows.filter(&list.iter().map(|at| at % 3 == 0).collect()).to_buffer(),
+                only(&|at| at % 3 == 0)
+            );
+            assert_eq!(rows.without(&(0..2000).step_by(5).collect()).to_buffer(), only(&|at| at % 5 != 0));
+            let gaps = list.windows(2).map(|pair| pair[0] + 1..pair[1]).filter(|gap| gap.len() >= 130);
+            assert_eq!(rows.gaps(130), gaps.collect::<Vec<_>>());
+
+            let others: Vec<_> = rows.span().filter(|at| at % 7 == 0).collect();
+            let (here, there) = rows.find(&others);
+            for (indices, among) in [(here, &list), (there, &others)] {
+                assert_eq!(
+                    indices.iter().map(|&index| among[index as usize]).collect::<Vec<_>>(),
+                    only(&|at| at % 7 == 0)
+                );
+            }
+        }
     }
 }

@@ -24,9 +24,9 @@ pub(super) enum Encoding {
     Plain = 1,
     Dictionary = 2,
     Delta = 3,
-    /// Byte strings: delta-encoded lengths, then the bytes.
+    /// Byte strings: delta-encoded lengths as the leaf's head, and the bytes as its one page.
     Lengths = 4,
-    /// The same, compressed.
+    /// Small compressed pages, each with its own lengths.
     LengthsLz4 = 5,
     /// As `Stock`, with a schema and codecs of another writer's choosing.
     Adopted = 6,
@@ -49,9 +49,11 @@ pub(super) struct Page {
 /// The pages of one Parquet column chunk.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Leaf {
-    /// Its `rows` are the dictionary's entries.
-    pub dictionary: Option<Page>,
+    /// What every page needs: a dictionary, whose `rows` are its entries, or the lengths of byte strings.
+    pub head: Option<Page>,
     pub pages: Vec<Page>,
+    /// With such lengths there is one page. This is the row that each block after its first starts in.
+    pub block_rows: Vec<u32>,
     /// Parquet's number for the codec. Stored only for an adopted file.
     pub codec: u8,
 }
@@ -127,12 +129,12 @@ impl Leaf {
     }
 
     pub fn all_pages(&self) -> impl Iterator<Item = &Page> {
-        self.dictionary.iter().chain(&self.pages)
+        self.head.iter().chain(&self.pages)
     }
 
-    fn read(input: &mut Cursor, rows: u32, has_codec: bool, file_size: u64) -> Result<Self> {
-        let codec = if has_codec { input.byte()? } else { 0 };
-        let dictionary = (input.byte()? != 0).then(|| Page::read(input, 0, file_size)).transpose()?;
+    fn read(input: &mut Cursor, rows: u32, encoding: Encoding, file_size: u64) -> Result<Self> {
+        let codec = if encoding == Encoding::Adopted { input.byte()? } else { 0 };
+        let head = (input.byte()? != 0).then(|| Page::read(input, 0, file_size)).transpose()?;
         let (mut pages, mut next_row) = (Vec::new(), 0);
         for _ in 0..input.varint()? {
             let page = Page::read(input, next_row, file_size)?;
@@ -142,7 +144,12 @@ impl Leaf {
         if next_row != rows {
             return Err(Error::corrupt("its pages do not add up to their row group"));
         }
-        Ok(Self { dictionary, pages, codec })
+        let (mut block_rows, mut row) = (Vec::new(), 0u32);
+        for _ in pages.iter().filter(|_| encoding == Encoding::Lengths).flat_map(|page| &page.crcs).skip(1) {
+            row = row.saturating_add(input.varint32()?);
+            block_rows.push(row);
+        }
+        Ok(Self { head, pages, block_rows, codec })
     }
 }
 
@@ -159,10 +166,13 @@ impl Chunk {
         varint::put(out, self.leaves.len() as u64);
         for leaf in &self.leaves {
             out.extend((self.encoding == Encoding::Adopted).then_some(leaf.codec));
-            out.push(leaf.dictionary.is_some().into());
-            leaf.dictionary.iter().for_each(|page| page.write(out));
+            out.push(leaf.head.is_some().into());
+            leaf.head.iter().for_each(|page| page.write(out));
             varint::put(out, leaf.pages.len() as u64);
             leaf.pages.iter().for_each(|page| page.write(out));
+            for (row, before) in leaf.block_rows.iter().zip([&0].into_iter().chain(&leaf.block_rows)) {
+                varint::put(out, (row - before).into());
+            }
         }
     }
 
@@ -170,16 +180,14 @@ impl Chunk {
         use Encoding::*;
         let (rows, decoded_bytes, stats) = (input.varint32()?, input.varint()?, Stats::read(input)?);
         let encodings = [Stock, Plain, Dictionary, Delta, Lengths, LengthsLz4, Adopted];
-        let encoding = encodings.get(usize::from(input.byte()?)).copied();
-        let leaves =
-            (0..input.varint()?).map(|_| Leaf::read(input, rows, encoding == Some(Adopted), file_size));
+        let impossible = || Error::corrupt("its page map names an impossible row group");
+        let encoding = *encodings.get(usize::from(input.byte()?)).ok_or_else(impossible)?;
+        let leaves = (0..input.varint()?).map(|_| Leaf::read(input, rows, encoding, file_size));
         let leaves = leaves.collect::<Result<Vec<_>>>()?;
-        match (encoding, first_row.checked_add(rows)) {
-            (Some(encoding), Some(_)) if !leaves.is_empty() => {
-                Ok(Self { first_row, rows, decoded_bytes, stats, encoding, leaves })
-            }
-            _ => Err(Error::corrupt("its page map names an impossible row group")),
+        if leaves.is_empty() || first_row.checked_add(rows).is_none() {
+            return Err(impossible());
         }
+        Ok(Self { first_row, rows, decoded_bytes, stats, encoding, leaves })
     }
 }
 

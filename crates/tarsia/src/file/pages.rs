@@ -47,88 +47,94 @@ pub(super) struct Selected<'a> {
     pub map: &'a Leaf,
     /// The position in the file of the chunk's first row.
     pub origin: u32,
-    pub dictionary: Option<Part<'a>>,
+    pub head: Option<Part<'a>>,
     pub parts: Vec<Part<'a>>,
 }
 
 impl Selected<'_> {
     /// Takes every part from the leaf's bytes, which are at hand and start at `offset` in the file.
     pub fn fill(&mut self, offset: u64, bytes: &Bytes) {
-        for part in self.dictionary.iter_mut().chain(&mut self.parts) {
+        for part in self.head.iter_mut().chain(&mut self.parts) {
             let start = (part.page.offset - offset) as usize;
             part.bytes = bytes.slice(start + part.window.start..start + part.window.end);
         }
     }
 }
 
+/// How a row's bytes are found in a page, so that only the blocks with wanted rows are read.
+#[derive(Clone, Copy)]
+pub(super) enum Addressing {
+    /// They are not: the page is decoded from its start.
+    Whole,
+    /// Rows have this many bytes each, unless the leaf has NULLs.
+    Array(usize),
+    /// Through the leaf's `block_rows`.
+    Listed,
+}
+
 /// Finds `rows` in a leaf whose chunk starts at `origin`.
-///
-/// With a `row_bytes`, a leaf without NULLs is an array, and only blocks with wanted rows are read.
 pub(super) fn select<'a>(
     leaf: &'a Leaf,
     origin: u32,
     rows: &Rows,
-    row_bytes: Option<usize>,
+    addressing: Addressing,
 ) -> Result<Selected<'a>> {
-    let row_bytes = row_bytes.filter(|_| !leaf.has_nulls());
-    let span = rows.span();
+    let (span, has_nulls) = (rows.span(), leaf.has_nulls());
     let first = leaf.pages.partition_point(|page| origin + page.row_range().end <= span.start);
     let mut parts = Vec::new();
     for page in leaf.pages[first..].iter().take_while(|page| origin + page.first_row < span.end) {
         let origin = origin + page.first_row;
         let rows = rows.within(origin..origin + page.rows);
-        match row_bytes {
+        match addressing {
             _ if rows.is_empty() => {}
-            Some(row_bytes) => select_blocks(page, origin, rows, row_bytes, &mut parts)?,
-            None => parts.push(Part { rows, ..Part::whole(page, origin) }),
+            Addressing::Array(row_bytes) if !has_nulls => {
+                if page.len as usize != page.rows as usize * row_bytes {
+                    return Err(Error::corrupt("a plain page has the wrong length"));
+                }
+                let byte = |row: u32| (row - origin) as usize * row_bytes;
+                let blocks =
+                    |rows: Range<u32>| byte(rows.start) / BLOCK_BYTES..byte(rows.end).div_ceil(BLOCK_BYTES);
+                select_blocks(page, origin, rows, blocks, &mut parts);
+            }
+            Addressing::Listed => {
+                let block = |row: u32| leaf.block_rows.partition_point(|&other| other < row - origin);
+                select_blocks(page, origin, rows, |rows| block(rows.start)..block(rows.end) + 1, &mut parts);
+            }
+            _ => parts.push(Part { rows, ..Part::whole(page, origin) }),
         }
     }
-    Ok(Selected {
-        map: leaf,
-        origin,
-        dictionary: leaf.dictionary.as_ref().map(|page| Part::whole(page, 0)),
-        parts,
-    })
+    Ok(Selected { map: leaf, origin, head: leaf.head.as_ref().map(|page| Part::whole(page, 0)), parts })
 }
 
+/// Makes a part of each run of blocks that hold wanted rows. `blocks` finds those of a range of rows.
 fn select_blocks<'a>(
     page: &'a Page,
     origin: u32,
     rows: Rows,
-    row_bytes: usize,
+    blocks: impl Fn(Range<u32>) -> Range<usize>,
     parts: &mut Vec<Part<'a>>,
-) -> Result<()> {
-    if page.len as usize != page.rows as usize * row_bytes {
-        return Err(Error::corrupt("a plain page has the wrong length"));
-    }
-    let window = |span: Range<u32>| {
-        let (start, end) =
-            ((span.start - origin) as usize * row_bytes, (span.end - origin) as usize * row_bytes);
-        start - start % BLOCK_BYTES..end.next_multiple_of(BLOCK_BYTES).min(page.len as usize)
+) {
+    let mut push = |span: Range<u32>| {
+        let (blocks, byte) =
+            (blocks(span.clone()), |block: usize| (block * BLOCK_BYTES).min(page.len as usize));
+        parts.push(Part::new(page, rows.within(span), origin, byte(blocks.start)..byte(blocks.end)));
     };
-    let mut push = |rows: Rows| parts.push(Part::new(page, rows.clone(), origin, window(rows.span())));
-    let mut run_start = 0;
-    // Fewer rows left out than fill a block leave no block out.
-    if let (Rows::Picks(picks), true) = (&rows, (rows.span().len() - rows.len()) * row_bytes >= BLOCK_BYTES) {
-        for (index, pair) in picks.windows(2).enumerate() {
-            if (pair[1] - pair[0]) as usize * row_bytes > BLOCK_BYTES
-                && window(pair[0]..pair[0] + 1).end < window(pair[1]..pair[1] + 1).start
-            {
-                push(rows.slice(run_start..index + 1));
-                run_start = index + 1;
-            }
+    let (Range { mut start, end }, rows_per_block) =
+        (rows.span(), BLOCK_BYTES * page.rows as usize / page.len.max(1) as usize);
+    for gap in rows.gaps(rows_per_block.max(1)) {
+        if blocks(start..gap.start).end < blocks(gap.end..end).start {
+            push(start..gap.start);
+            start = gap.end;
         }
     }
-    push(rows.slice(run_start..rows.len()));
-    Ok(())
+    push(start..end);
 }
 
 /// Fills in the bytes of every part, with one call to the source.
 pub(super) async fn fetch<'a>(source: &dyn Source, leaves: Vec<&mut Selected<'a>>) -> Result<()> {
     let mut parts: Vec<&mut Part<'a>> = Vec::new();
     for leaf in leaves {
-        parts
-            .extend(leaf.dictionary.iter_mut().chain(&mut leaf.parts).filter(|part| !part.window.is_empty()));
+        parts.extend(leaf.head.iter_mut().chain(&mut leaf.parts).filter(|part| !part.window.is_empty()));
     }
     let mut ranges = Vec::with_capacity(parts.len());
     for Part { page, window, .. } in &parts {

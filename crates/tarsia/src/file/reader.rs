@@ -18,6 +18,7 @@ use crate::{Error, Result, arrays};
 
 /// A page map up to this size is fetched whole, which saves a round trip per column.
 const WHOLE_MAP_BYTES: u64 = 1 << 20;
+const LARGE_CHUNK_BYTES: u64 = 256 << 10;
 
 /// Opens files, once each for as long as any of their columns is in use.
 pub(crate) struct Files {
@@ -146,6 +147,12 @@ impl Column {
         self.map.stored_bytes(rows)
     }
 
+    /// The rows in `rows` that start a row group so large that joining it to another is costly.
+    pub fn seams(&self, rows: Range<u32>) -> impl Iterator<Item = u32> {
+        let later = self.map.chunks_in(&rows).iter().skip(1);
+        later.filter(|chunk| chunk.decoded_bytes >= LARGE_CHUNK_BYTES).map(|chunk| chunk.first_row)
+    }
+
     pub fn rows(&self) -> u32 {
         self.map.rows()
     }
@@ -173,10 +180,9 @@ impl Column {
         for chunk in self.map.chunks_in(&rows.span()) {
             let rows = rows.within(chunk.row_range());
             if !rows.is_empty() {
-                let row_bytes =
-                    direct::plain_row_bytes(data_type).filter(|_| chunk.encoding == Encoding::Plain);
+                let addressing = direct::addressing(data_type, chunk.encoding);
                 let leaves =
-                    chunk.leaves.iter().map(|leaf| pages::select(leaf, chunk.first_row, &rows, row_bytes));
+                    chunk.leaves.iter().map(|leaf| pages::select(leaf, chunk.first_row, &rows, addressing));
                 wanted.push((chunk, leaves.collect::<Result<Vec<_>>>().map_err(blame)?, rows));
             }
         }

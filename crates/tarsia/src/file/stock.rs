@@ -80,7 +80,7 @@ fn cut_leaf(file: &Bytes, about: &ColumnChunkMetaData, locations: &[PageLocation
     let data_offset = about.data_page_offset() as u64 - start;
     let dictionary = (data_offset > 0).then(|| page(0, data_offset as u32, 0, 0));
     EncodedLeaf {
-        map: Leaf { dictionary, pages: pages.collect(), codec: 0 },
+        map: Leaf { head: dictionary, pages: pages.collect(), ..Leaf::default() },
         parts: vec![bytes.clone()],
         len,
         data_offset,
@@ -144,11 +144,11 @@ impl Chunk<'_> {
             Ok(SerializedPageReader::new(Arc::new(bytes), &about, self.num_rows(), locations)?)
         };
         // In an adopted file this may be many pages, with rows that run from one into the next.
-        if let (None, [only], 1) = (&leaf.dictionary, leaf.parts.as_slice(), leaf.map.pages.len()) {
+        if let (None, [only], 1) = (&leaf.head, leaf.parts.as_slice(), leaf.map.pages.len()) {
             return open(only.verified()?.clone(), None);
         }
         let mut bytes = Vec::new();
-        if let Some(dictionary) = &leaf.dictionary {
+        if let Some(dictionary) = &leaf.head {
             bytes.extend_from_slice(dictionary.verified()?);
         }
         let mut parts = leaf.parts.iter().peekable();

@@ -80,7 +80,7 @@ fn column(rng: &mut Rng, kind: usize, len: usize) -> ArrayRef {
         ),
         12 => Arc::new(BooleanArray::new(numbers.iter().map(|n| n & 1 == 1).collect(), nulls)),
         13 => with_nulls(&texts(&|n| format!("{:x}", n >> 8))),
-        14 => with_nulls(&texts(&|n| format!("{n} größe {}", "and so on ".repeat(n as usize % 4)))),
+        14 => with_nulls(&texts(&|n| format!("{n} größe {}", "and so on ".repeat(n as usize % 8)))),
         15 => with_nulls(&BinaryArray::from_iter_values(
             numbers.iter().map(|n| n.to_le_bytes()[..*n as usize % 9].to_vec()),
         )),
@@ -96,7 +96,13 @@ fn column(rng: &mut Rng, kind: usize, len: usize) -> ArrayRef {
 
 fn selection(rng: &mut Rng, len: u32) -> Rows {
     let start = rng.u32(..len);
-    match rng.u8(..3) {
+    match rng.u8(..4) {
+        3 => {
+            let (share, hole) = (rng.u8(1..), rng.u32(..len));
+            Rows::Range(start..len).filter(
+                &(start..len).map(|row| rng.u8(..) >= share && !(hole..hole + 9000).contains(&row)).collect(),
+            )
+        }
         0 => Rows::Range(start..rng.u32(start..=len)),
         1 => Rows::from_sorted((0..len).filter(|_| rng.u16(..4000) == 0).collect::<Vec<_>>()),
         _ => Rows::from_sorted((start..len).filter(|_| rng.u8(..5) == 0).collect::<Vec<_>>()),
@@ -127,7 +133,7 @@ async fn columns_read_back_the_same_from_both_decoders() {
         assert!(*arrays::concat(&stock).unwrap() == *values, "seed {seed}: the stock decoder differs");
 
         let column = Files::new(&store).column(&file, 0, len as u64).await.unwrap();
-        for rows in [Rows::Range(0..len as u32)].into_iter().chain((0..4).map(|_| selection(rng, len as u32)))
+        for rows in [Rows::Range(0..len as u32)].into_iter().chain((0..6).map(|_| selection(rng, len as u32)))
         {
             let read = column.read(&rows).await.unwrap();
             read.to_data().validate_full().unwrap();

@@ -223,7 +223,7 @@ impl FileWriter {
             let padding = self.offset.next_multiple_of(direct::ALIGNMENT) - self.offset;
             self.place(Bytes::from_static(&[0; direct::ALIGNMENT as usize][..padding as usize]));
             let start = self.offset;
-            leaf.map.dictionary.iter_mut().chain(&mut leaf.map.pages).for_each(|page| page.offset += start);
+            leaf.map.head.iter_mut().chain(&mut leaf.map.pages).for_each(|page| page.offset += start);
             let pages: Vec<_> = frame::pages_of(&leaf.map).collect();
             leaf.parts.into_iter().for_each(|part| self.place_among(part, &pages));
             map.leaves.push(leaf.map);

@@ -162,6 +162,16 @@ impl Stack {
             .fold(bottom, u64::saturating_add)
     }
 
+    /// Where a read of these positions is best cut, so that it need not copy the bottom's values.
+    pub fn seams(&self, positions: &Range<u32>) -> Vec<u32> {
+        match &self.bottom {
+            Bottom::File(column, start) => {
+                column.seams(shift(positions, *start)).map(|row| row - start).collect()
+            }
+            Bottom::Value(_) => Vec::new(),
+        }
+    }
+
     /// The rows of each patch's file that lie at these positions.
     fn patched(&self, positions: &Range<u32>) -> impl Iterator<Item = (&Column, Range<u32>)> {
         let rows =
@@ -203,8 +213,8 @@ impl Patch {
         let positions = self.positions.slice(indices.start as usize, indices.len());
         let (targets, origin, sources) = match rows {
             Rows::Range(range) => (positions, range.start, Rows::Range(indices)),
-            Rows::Picks(picks) => {
-                let (targets, sources) = common(picks, &positions);
+            _ => {
+                let (targets, sources) = rows.find(&positions);
                 (targets.into(), 0, Rows::from_sorted(sources).shifted(indices.start))
             }
         };
@@ -220,24 +230,4 @@ impl Patch {
         };
         Ok(Some(Cells { targets, origin, values: arrays::convert(&values, data_type)? }))
     }
-}
-
-/// Where each position that both sorted lists hold lies in either.
-fn common(left: &[u32], right: &[u32]) -> (Vec<u32>, Vec<u32>) {
-    if left.len() > right.len() {
-        let (in_right, in_left) = common(right, left);
-        return (in_left, in_right);
-    }
-    let (mut in_left, mut in_right, mut at) = (Vec::new(), Vec::new(), 0);
-    for (index, &position) in left.iter().enumerate() {
-        // Positions are distinct, so it lies no further on than it is larger.
-        let Some(&next) = right.get(at) else { break };
-        let reach = &right[at..right.len().min(at + position.saturating_sub(next) as usize)];
-        at += reach.partition_point(|&other| other < position);
-        if right.get(at) == Some(&position) {
-            in_left.push(index as u32);
-            in_right.push(at as u32);
-        }
-    }
-    (in_left, in_right)
 }

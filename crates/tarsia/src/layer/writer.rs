@@ -88,7 +88,8 @@ impl LayerWriter {
         self.fill_to(rows.span().start).await?;
         match rows {
             Rows::Range(_) => self.append_dense(values).await,
-            Rows::Picks(picks) => {
+            _ => {
+                let picks = &rows.to_buffer();
                 self.append_dense(
                     &values.iter().map(|values| spread(values, picks)).collect::<Result<Vec<_>>>()?,
                 )

@@ -198,7 +198,8 @@ impl Plan {
             wanted,
         });
         let mut cuts = Vec::with_capacity(groups.len());
-        for mut rest in groups.into_iter().filter(|rows| opened.passes_hint(&rows.span())) {
+        let groups = groups.into_iter().filter(|rows| opened.passes_hint(&rows.span()));
+        for mut rest in groups.flat_map(|rows| opened.cut_at_seams(rows)) {
             while !rest.is_empty() {
                 let count = arrays::rows_that_fit(rest.len(), GROUP_BYTES, |count| {
                     opened.decoded_bytes(&rest.slice(0..count))
@@ -241,6 +242,10 @@ impl Plan {
 }
 
 impl Reader {
+    fn stack(&self) -> Option<&Stack> {
+        if let Self::Stack(stack) = self { Some(stack) } else { None }
+    }
+
     fn stats(&self, segment: &Segment, positions: &Range<u32>) -> Stats {
         match self {
             Self::Stack(stack) => stack.stats(positions),
@@ -262,13 +267,19 @@ impl Opened {
         })
     }
 
+    /// Follows the row groups of the largest column, which fat rows make shorter than a batch.
+    fn cut_at_seams(&self, rows: Rows) -> Vec<Rows> {
+        let (span, stacks) = (rows.span(), self.wanted.iter().filter_map(|reader| reader.stack()));
+        let seams = stacks.max_by_key(|stack| stack.decoded_bytes(&span)).map(|stack| stack.seams(&span));
+        let ends = [vec![span.start], seams.unwrap_or_default(), vec![span.end]].concat();
+        ends.windows(2).map(|pair| rows.within(pair[0]..pair[1])).collect()
+    }
+
     fn decoded_bytes(&self, rows: &Rows) -> usize {
         let span = rows.span();
         let bytes = |readers: &[Arc<Reader>]| {
-            let of = |reader: &Arc<Reader>| {
-                if let Reader::Stack(stack) = &**reader { stack.decoded_bytes(&span) } else { 0 }
-            };
-            readers.iter().map(of).fold(0, u64::saturating_add)
+            let stacks = readers.iter().filter_map(|reader| reader.stack());
+            stacks.map(|stack| stack.decoded_bytes(&span)).fold(0, u64::saturating_add)
         };
         (bytes(&self.tested).max(bytes(&self.wanted)).saturating_mul(rows.len() as u64)
             / span.len().max(1) as u64) as usize
@@ -314,7 +325,7 @@ impl Opened {
                 let address = |position: u32| RowId::new(self.segment.id, position).0;
                 Ok(Arc::new(match rows {
                     Rows::Range(range) => UInt64Array::from_iter_values(range.clone().map(address)),
-                    Rows::Picks(picks) => UInt64Array::from_iter_values(picks.iter().copied().map(address)),
+                    _ => UInt64Array::from_iter_values(rows.to_buffer().iter().copied().map(address)),
                 }))
             }
         }

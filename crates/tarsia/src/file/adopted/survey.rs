@@ -44,7 +44,7 @@ impl Survey {
 
         let (all, mut selected) = (Rows::Range(self.rows.clone()), Vec::new());
         for ((leaf, range), bytes) in leaves.iter().zip(&ranges).zip(&stored) {
-            let mut whole = pages::select(leaf, self.rows.start, &all, None)?;
+            let mut whole = pages::select(leaf, self.rows.start, &all, pages::Addressing::Whole)?;
             whole.fill(range.start, bytes);
             selected.push(whole);
         }
@@ -104,10 +104,10 @@ fn map_leaf(about: &ColumnChunkMetaData, start: u64, bytes: &Bytes, rows: u32) -
             if leaf.all_pages().next().is_some() {
                 return Err(Error::corrupt("a dictionary is not its first page"));
             }
-            leaf.dictionary = Some(page(at, 0, 0)?);
+            leaf.head = Some(page(at, 0, 0)?);
         } else if header.levels > 0 {
             let Some(count) = rows_in(about, bytes.slice(at.clone()), header.levels)? else {
-                return Ok(Leaf { dictionary: None, pages: vec![page(0..bytes.len(), 0, rows)?], ..leaf });
+                return Ok(Leaf { head: None, pages: vec![page(0..bytes.len(), 0, rows)?], ..leaf });
             };
             leaf.pages.push(page(at, next_row, count)?);
             next_row = next_row.saturating_add(count);

@@ -6,6 +6,7 @@ use super::gather::Codec;
 use super::layout::Word;
 use super::unpack::{BATCH, unpack, unpack_one};
 use crate::format::varint::{self, Cursor};
+use crate::simd::vectorized;
 use crate::{Error, Result};
 
 const MINIBLOCKS: usize = 4;
@@ -145,10 +146,12 @@ pub(super) fn read_steady<W: Word>(bytes: &[u8], count: usize) -> Result<Option<
 pub(super) fn read_deltas<'a, W: Word>(bytes: &'a [u8], count: usize, out: &mut Vec<W>) -> Result<&'a [u8]> {
     if let Some((first, step, rest)) = read_steady::<W>(bytes, count)? {
         let mut value = first.minus(step);
-        out.extend((0..count).map(move |_| {
-            value = value.plus(step);
-            value
-        }));
+        vectorized(|| {
+            out.extend((0..count).map(move |_| {
+                value = value.plus(step);
+                value
+            }))
+        });
         return Ok(rest);
     }
     let mut input = Cursor(bytes);

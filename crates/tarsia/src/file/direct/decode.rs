@@ -12,15 +12,15 @@ use super::bits::{Deltas, Indices};
 use super::decode_bytes;
 use super::gather::{Codec, Gatherer, row_count};
 use super::layout::{Layout, Word, from_words};
-use super::unpack::vectorized;
 use crate::file::map::{Chunk, Encoding};
 use crate::file::pages::{Part, Selected};
 use crate::format::varint::Cursor;
 use crate::rows::Rows;
-use crate::{Error, Result};
+use crate::simd::vectorized;
+use crate::{Error, Result, simd};
 
 /// Fewer bytes are copied: sharing them would keep a whole file mapped for next to nothing.
-const SHARE_FROM_BYTES: usize = 32 << 10;
+pub(super) const SHARE_FROM_BYTES: usize = 32 << 10;
 
 pub(in crate::file) fn decode(data_type: &DataType, chunk: &Chunk, leaf: &Selected) -> Result<ArrayRef> {
     let encoding = chunk.encoding;
@@ -78,10 +78,11 @@ fn array_rows<T: ArrowNativeType + Pod>(parts: &[Part], row_items: usize) -> Res
         if shareable && matches!(part.rows, Rows::Range(_)) {
             return Ok(Buffer::from(bytes).into());
         } else if out.capacity() == 0 {
-            out.reserve_exact(row_count(parts) * row_items);
+            out.reserve_exact(row_count(parts) * row_items + simd::SLACK);
         }
         let (bytes, item) = (&bytes[..], bytemuck::pod_read_unaligned::<T>);
         match &part.rows {
+            Rows::Mask { bits, .. } if row_items == 1 => simd::compress(bytes, bits, &mut out),
             Rows::Picks(picks) if row_items == 1 => out
                 .extend(picks.iter().map(move |row| item(&bytes[(row - first) as usize * width..][..width]))),
             rows => {
@@ -116,7 +117,7 @@ impl<W: Word> Codec for Plain<W> {
 
 fn decode_words<W: Word>(data_type: &DataType, encoding: Encoding, leaf: &Selected) -> Result<ArrayRef> {
     let parts = leaf.parts.as_slice();
-    let (words, nulls) = match (encoding, &leaf.dictionary) {
+    let (words, nulls) = match (encoding, &leaf.head) {
         _ if is_array(encoding, leaf) => {
             let words = array_rows::<W>(parts, 1)?;
             return primitive(data_type, words.len(), from_words(words, data_type), None);
@@ -136,12 +137,12 @@ fn look_up<W: Word>(dictionary: &Part, parts: &[Part]) -> Result<(Vec<W>, Option
     let is_range = entries.windows(2).all(|pair| pair[1].minus(pair[0]) == W::wrap(1));
     let nulls = dictionary_indices(parts, 0, last as u32, |indices| {
         let entries = entries.as_slice();
-        match is_range {
-            true => {
-                vectorized(|| out.extend(indices.iter().map(move |&index| first.plus(W::wrap(index.into())))))
-            }
-            false => out.extend(indices.iter().map(move |&index| entries[index as usize])),
-        }
+        // SAFETY: no index is above `last`.
+        let entry = move |&index: &u32| unsafe { *entries.get_unchecked(index as usize) };
+        vectorized(|| match is_range {
+            true => out.extend(indices.iter().map(move |&index| first.plus(W::wrap(index.into())))),
+            false => out.extend(indices.iter().map(entry)),
+        })
     })?;
     Ok((out, nulls))
 }
@@ -169,17 +170,17 @@ pub(super) fn dictionary_indices(
 struct Bools;
 
 impl Codec for Bools {
-    type Value = bool;
+    type Value = u8;
 
-    fn read(bytes: &[u8], count: usize, out: &mut Vec<bool>) -> Result<()> {
+    fn read(bytes: &[u8], count: usize, out: &mut Vec<u8>) -> Result<()> {
         let (packed, end) = (Cursor(bytes).take(count.div_ceil(8))?, out.len() + count);
-        out.extend(packed.iter().flat_map(|byte| std::array::from_fn::<_, 8, _>(|bit| byte >> bit & 1 != 0)));
+        out.extend(packed.iter().flat_map(|byte| std::array::from_fn::<_, 8, _>(|bit| byte >> bit & 1)));
         out.truncate(end);
         Ok(())
     }
 }
 
 fn decode_bools(parts: &[Part]) -> Result<ArrayRef> {
-    let (values, nulls) = Gatherer::<Bools>::collect(parts, false)?;
-    Ok(Arc::new(BooleanArray::new(BooleanBuffer::collect_bool(values.len(), |row| values[row]), nulls)))
+    let (values, nulls) = Gatherer::<Bools>::collect(parts, 0)?;
+    Ok(Arc::new(BooleanArray::new(BooleanBuffer::collect_bool(values.len(), |row| values[row] != 0), nulls)))
 }

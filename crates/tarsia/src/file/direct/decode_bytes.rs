@@ -1,20 +1,21 @@
 //! Decoding selected rows of text and binary values.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryArray, StringArray};
-use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
 use arrow::datatypes::DataType;
 
 use super::bits;
-use super::decode::{dictionary_indices, wrong_encoding};
-use super::gather::{Validity, row_count, split_page, spread};
-use super::unpack::vectorized;
+use super::decode::{SHARE_FROM_BYTES, dictionary_indices, wrong_encoding};
+use super::gather::{Validity, row_count, split_page};
 use crate::file::GROUP_BYTES;
-use crate::file::map::{Chunk, Encoding};
+use crate::file::map::{Chunk, Encoding, Page};
 use crate::file::pages::{Part, Selected};
 use crate::format::varint::Cursor;
-use crate::{Error, Result};
+use crate::simd::vectorized;
+use crate::{Error, Result, simd};
 
 /// LZ4 cannot shrink anything further than this.
 const MAX_LZ4_RATIO: usize = 256;
@@ -22,7 +23,7 @@ const MAX_LZ4_RATIO: usize = 256;
 /// Offsets start at 0, never descend, and end at the length of the data.
 struct Values {
     offsets: Vec<i32>,
-    data: Vec<u8>,
+    data: Buffer,
     nulls: Option<NullBuffer>,
     ascii: bool,
 }
@@ -31,9 +32,10 @@ pub(super) fn decode(data_type: &DataType, chunk: &Chunk, leaf: &Selected) -> Re
     // The wanted rows' share of the chunk's bytes, less its offsets, and a little to spare.
     let all_bytes = (chunk.decoded_bytes.saturating_sub(4 * u64::from(chunk.rows)) as usize).min(GROUP_BYTES);
     let expected_bytes = all_bytes * row_count(&leaf.parts) / chunk.rows.max(1) as usize + 64;
-    let Values { offsets, data, nulls, ascii } = match (chunk.encoding, &leaf.dictionary) {
+    let Values { offsets, data, nulls, ascii } = match (chunk.encoding, &leaf.head) {
         (Encoding::Dictionary, Some(dictionary)) => from_dictionary(dictionary, &leaf.parts, expected_bytes)?,
-        (Encoding::Lengths | Encoding::LengthsLz4, _) => from_lengths(&leaf.parts, expected_bytes)?,
+        (Encoding::Lengths, Some(lengths)) => from_lengths(lengths, &leaf.parts, expected_bytes)?,
+        (Encoding::LengthsLz4, _) => from_compressed(&leaf.parts, expected_bytes)?,
         _ => return Err(wrong_encoding()),
     };
     if i32::try_from(data.len()).is_err() {
@@ -44,10 +46,10 @@ pub(super) fn decode(data_type: &DataType, chunk: &Chunk, leaf: &Selected) -> Re
     Ok(match data_type {
         DataType::Utf8 if ascii => {
             // SAFETY: the offsets end at the data's length, and any cut of ASCII is valid UTF-8.
-            Arc::new(unsafe { StringArray::new_unchecked(offsets, data.into(), nulls) })
+            Arc::new(unsafe { StringArray::new_unchecked(offsets, data, nulls) })
         }
-        DataType::Utf8 => Arc::new(StringArray::try_new(offsets, data.into(), nulls)?),
-        _ => Arc::new(BinaryArray::try_new(offsets, data.into(), nulls)?),
+        DataType::Utf8 => Arc::new(StringArray::try_new(offsets, data, nulls)?),
+        _ => Arc::new(BinaryArray::try_new(offsets, data, nulls)?),
     })
 }
 
@@ -78,43 +80,47 @@ fn from_dictionary(dictionary: &Part, parts: &[Part], expected_bytes: usize) -> 
     let (mut offsets, mut data) = (first_offset(rows), Vec::with_capacity(expected_bytes));
     let longest = entries.iter().map(|entry| entry.len()).max().filter(|_| entries.len() < rows);
     let nulls = match longest {
-        Some(..=16) => copy_short::<16>(&entries, parts, &mut offsets, &mut data)?,
-        Some(..=32) => copy_short::<32>(&entries, parts, &mut offsets, &mut data)?,
+        Some(..8) => copy_short::<8>(&entries, parts, &mut offsets, &mut data)?,
+        Some(..16) => copy_short::<16>(&entries, parts, &mut offsets, &mut data)?,
+        Some(..32) => copy_short::<32>(&entries, parts, &mut offsets, &mut data)?,
         _ => dictionary_indices(parts, null, null, |indices| {
             let values = indices.iter().map(|&index| entries[index as usize]);
             extend_offsets(&mut offsets, values.clone().map(|value| value.len() as i32));
             values.for_each(|value| data.extend_from_slice(value));
         })?,
     };
-    Ok(Values { offsets, data, nulls, ascii: entries.iter().all(|entry| entry.is_ascii()) })
+    Ok(Values { offsets, data: data.into(), nulls, ascii: entries.iter().all(|entry| entry.is_ascii()) })
 }
 
 /// Copies `N` bytes for every value, each copy overwriting the excess of the one before, because
-/// a fixed-size copy is one instruction. No entry is longer than `N`.
+/// a fixed-size copy is one instruction. Every entry is shorter than `N`, which leaves a byte for its length.
 fn copy_short<const N: usize>(
     entries: &[&[u8]],
     parts: &[Part],
     offsets: &mut Vec<i32>,
     data: &mut Vec<u8>,
 ) -> Result<Option<NullBuffer>> {
-    let padded =
-        |entry: &&[u8]| (std::array::from_fn(|at| entry.get(at).copied().unwrap_or(0)), entry.len() as u8);
-    let table: Vec<([u8; N], u8)> = entries.iter().map(padded).collect();
+    let mut table = vec![[0; N]; entries.len()];
+    for (slot, entry) in table.iter_mut().zip(entries) {
+        slot[..entry.len()].copy_from_slice(entry);
+        slot[N - 1] = entry.len() as u8;
+    }
     let (table, null) = (table.as_slice(), table.len() - 1);
-    let entry = move |index: &u32| &table[*index as usize];
+    // SAFETY: no index is above `null`.
+    let entry = move |index: &u32| unsafe { table.get_unchecked(*index as usize) };
     dictionary_indices(parts, null as u32, null as u32, |indices| {
         // Short runs make it rare that the room has to be counted exactly.
         for indices in indices.chunks(256) {
             if data.capacity() - data.len() < (indices.len() + 1) * N {
-                data.reserve(indices.iter().map(|index| usize::from(entry(index).1)).sum::<usize>() + N);
+                data.reserve(indices.iter().map(|index| usize::from(entry(index)[N - 1])).sum::<usize>() + N);
             }
             let (start, len, before) = (data.as_mut_ptr(), data.len(), offsets[offsets.len() - 1]);
             let mut end = len;
             offsets.extend(indices.iter().map(move |index| {
-                let (bytes, length) = entry(index);
+                let bytes = *entry(index);
                 // SAFETY: there is room for all these values, and `N` bytes more.
                 unsafe { start.add(end).copy_from_nonoverlapping(bytes.as_ptr(), N) };
-                end += usize::from(*length);
+                end += usize::from(bytes[N - 1]);
                 end as i32
             }));
             // SAFETY: no length is above `N`, so the copies have covered that many bytes.
@@ -123,49 +129,144 @@ fn copy_short<const N: usize>(
     })
 }
 
-fn from_lengths(parts: &[Part], expected_bytes: usize) -> Result<Values> {
+/// A large run of rows shares the file's bytes.
+fn from_lengths(head: &Part, parts: &[Part], expected_bytes: usize) -> Result<Values> {
+    let ((validity, encoded), mut lengths) = (split_page(head)?, Lengths::default());
+    let (starts, _) = lengths.read(encoded, head.page, validity.as_ref())?;
+    let (mut offsets, mut data, mut nulls) =
+        (first_offset(row_count(parts)), Vec::new(), Validity::new(parts));
+    for part in parts {
+        let rows = part.rows.span();
+        let (first, end) = ((rows.start - part.origin) as usize, (rows.end - part.origin) as usize);
+        if part.page.rows != head.page.rows
+            || starts.of(first) < part.window.start
+            || starts.of(end) > part.window.end
+        {
+            return Err(wrong_lengths());
+        }
+        nulls.append(part, validity.as_ref());
+        let bytes =
+            part.verified()?.slice(starts.of(first) - part.window.start..starts.of(end) - part.window.start);
+        if parts.len() == 1 && bytes.len() >= SHARE_FROM_BYTES && part.rows.len() == rows.len() {
+            starts.extend_offsets(first..end, &mut offsets);
+            return Ok(Values {
+                offsets,
+                ascii: is_ascii(&bytes),
+                data: bytes.into(),
+                nulls: nulls.finish(),
+            });
+        }
+        data.reserve(expected_bytes.saturating_sub(data.len()));
+        copy_rows(part, &bytes, starts, &mut offsets, &mut data);
+    }
+    Ok(Values { offsets, ascii: is_ascii(&data), data: data.into(), nulls: nulls.finish() })
+}
+
+fn from_compressed(parts: &[Part], expected_bytes: usize) -> Result<Values> {
     let (mut offsets, mut data) = (first_offset(row_count(parts)), Vec::with_capacity(expected_bytes));
-    let (mut nulls, mut ascii, mut raw, mut lengths) =
-        (Validity::new(parts), true, Vec::new(), Lengths::default());
+    let (mut nulls, mut raw, mut lengths) = (Validity::new(parts), Vec::new(), Lengths::default());
     for part in parts {
         let (validity, bytes) = split_page(part)?;
         nulls.append(part, validity.as_ref());
-        let (count, copied_from) = ((part.page.rows - part.page.nulls) as usize, data.len());
-        if count == 0 {
-            extend_offsets(&mut offsets, std::iter::repeat_n(0, part.rows.len()));
-            continue;
+        let page = decompress(bytes, part.page.raw_len as usize, &mut raw)?;
+        let (starts, bytes) = lengths.read(page, part.page, validity.as_ref())?;
+        if starts.of(part.page.rows as usize) != bytes.len() {
+            return Err(wrong_lengths());
         }
-        let bytes = decompress(bytes, part.page.raw_len as usize, &mut raw)?;
-        match bits::read_steady::<i32>(bytes, count)? {
-            Some((length @ 0.., 0, bytes))
-                if validity.is_none() && length as usize * count == bytes.len() =>
-            {
-                copy_rows(part, bytes, move |row| row * length as usize, &mut offsets, &mut data);
-            }
-            _ => {
-                let (bytes, starts) = lengths.read(bytes, count, validity.as_ref())?;
-                copy_rows(part, bytes, move |row| starts[row] as usize, &mut offsets, &mut data);
-            }
-        }
-        ascii = ascii && vectorized(|| data[copied_from..].iter().fold(0, |any, byte| any | byte)).is_ascii();
+        let skipped = starts.of((part.rows.span().start - part.origin) as usize);
+        copy_rows(part, &bytes[skipped..], starts, &mut offsets, &mut data);
     }
-    Ok(Values { offsets, data, nulls: nulls.finish(), ascii })
+    Ok(Values { offsets, ascii: is_ascii(&data), data: data.into(), nulls: nulls.finish() })
 }
 
-/// `start` says where in `bytes` a row of the page starts, or the last one ends.
-#[inline]
-fn copy_rows(
-    part: &Part,
+fn is_ascii(bytes: &[u8]) -> bool {
+    vectorized(|| bytes.iter().fold(0, |any, byte| any | byte)).is_ascii()
+}
+
+fn wrong_lengths() -> Error {
+    Error::corrupt("a page's lengths do not add up")
+}
+
+/// `bytes` start with those of the part's first row.
+fn copy_rows(part: &Part, bytes: &[u8], starts: Starts, offsets: &mut Vec<i32>, data: &mut Vec<u8>) {
+    let rows = part.rows.span();
+    let (first, end) = ((rows.start - part.origin) as usize, (rows.end - part.origin) as usize);
+    if part.rows.len() == rows.len() {
+        starts.extend_offsets(first..end, offsets);
+        return data.extend_from_slice(&bytes[..starts.of(end) - starts.of(first)]);
+    }
+    let positions = part.rows.to_buffer();
+    let rows = positions.iter().map(|position| (position - rows.start) as usize);
+    match starts {
+        Starts::Steady(length) => copy_values(bytes, rows.map(|row| (row * length, length)), offsets, data),
+        Starts::Listed(starts) => {
+            let starts = &starts[first..];
+            let place =
+                |row: usize| ((starts[row] - starts[0]) as usize, (starts[row + 1] - starts[row]) as usize);
+            copy_values(bytes, rows.map(place), offsets, data)
+        }
+    }
+}
+
+/// Appends the values that have these starts and lengths.
+fn copy_values(
     bytes: &[u8],
-    start: impl Fn(usize) -> usize + Copy,
+    values: impl Iterator<Item = (usize, usize)> + Clone,
     offsets: &mut Vec<i32>,
     data: &mut Vec<u8>,
 ) {
-    for rows in part.rows.runs() {
-        let (first, end) = ((rows.start - part.origin) as usize, (rows.end - part.origin) as usize);
-        let shift = data.len().wrapping_sub(start(first));
-        data.extend_from_slice(&bytes[start(first)..start(end)]);
-        offsets.extend((first + 1..end + 1).map(move |row| start(row).wrapping_add(shift) as i32));
+    const SHORT: usize = 32;
+    let added: usize = values.clone().map(|(_, length)| length).sum();
+    data.reserve(added + SHORT);
+    let (target, mut end) = (data.as_mut_ptr(), data.len());
+    vectorized(|| {
+        offsets.extend(values.map(move |(start, length)| {
+            // SAFETY: there is room for all the values, and a short one more. The next copy overwrites
+            // the excess of a fixed-size one, which is a single instruction.
+            unsafe {
+                match bytes.get(start..start + SHORT) {
+                    Some(short) if length <= SHORT => {
+                        target.add(end).copy_from_nonoverlapping(short.as_ptr(), SHORT)
+                    }
+                    _ => target.add(end).copy_from_nonoverlapping(bytes[start..][..length].as_ptr(), length),
+                }
+            }
+            end += length;
+            end as i32
+        }))
+    });
+    // SAFETY: the copies have covered that many bytes.
+    unsafe { data.set_len(data.len() + added) };
+}
+
+/// Where each row of a page starts among its bytes, and the last one ends.
+#[derive(Clone, Copy)]
+enum Starts<'a> {
+    /// Every row has this length.
+    Steady(usize),
+    Listed(&'a [i32]),
+}
+
+impl Starts<'_> {
+    fn of(self, row: usize) -> usize {
+        match self {
+            Self::Steady(length) => row * length,
+            Self::Listed(starts) => starts[row] as usize,
+        }
+    }
+
+    /// Appends the ends of `rows`, as if they followed the last offset.
+    fn extend_offsets(self, rows: Range<usize>, offsets: &mut Vec<i32>) {
+        let last = offsets[offsets.len() - 1];
+        vectorized(|| match self {
+            Self::Steady(length) => offsets
+                .extend((1..rows.len() as i32 + 1).map(move |rows| last.wrapping_add(rows * length as i32))),
+            Self::Listed(starts) => {
+                let shift = last - starts[rows.start];
+                offsets
+                    .extend(starts[rows.start + 1..=rows.end].iter().map(move |end| end.wrapping_add(shift)));
+            }
+        })
     }
 }
 
@@ -173,34 +274,45 @@ fn copy_rows(
 #[derive(Default)]
 struct Lengths {
     of_values: Vec<i32>,
-    of_rows: Vec<i32>,
     starts: Vec<i32>,
 }
 
 impl Lengths {
-    /// The bytes after the lengths, and where in them each row starts and the last one ends.
+    /// Also returns the bytes after the lengths.
     fn read<'a>(
         &mut self,
-        page: &'a [u8],
-        count: usize,
+        encoded: &'a [u8],
+        page: &Page,
         validity: Option<&BooleanBuffer>,
-    ) -> Result<(&'a [u8], &[i32])> {
-        self.of_values.clear();
-        let bytes = bits::read_deltas::<i32>(page, count, &mut self.of_values)?;
-        // As unsigned, a negative length is larger than any page.
-        let total = vectorized(|| self.of_values.iter().map(|&length| u64::from(length as u32)).sum::<u64>());
-        if total != bytes.len() as u64 || total > i32::MAX as u64 {
-            return Err(Error::corrupt("a page's lengths do not add up"));
-        }
-        self.of_rows.clear();
-        match validity {
-            Some(validity) => spread(&mut self.of_values, validity, 0, &mut self.of_rows),
-            None => std::mem::swap(&mut self.of_values, &mut self.of_rows),
+    ) -> Result<(Starts<'_>, &'a [u8])> {
+        let count = (page.rows - page.nulls) as usize;
+        if count == 0 {
+            return Ok((Starts::Steady(0), &[]));
+        } else if let (None, Some((length @ 0.., 0, rest))) =
+            (validity, bits::read_steady::<i32>(encoded, count)?)
+            && length as usize * count <= i32::MAX as usize
+        {
+            return Ok((Starts::Steady(length as usize), rest));
         }
         self.starts.clear();
+        self.starts.reserve((page.rows as usize + 1).min(1 << 17));
         self.starts.push(0);
-        extend_offsets(&mut self.starts, self.of_rows.iter().copied());
-        Ok((bytes, &self.starts))
+        let rest = match validity {
+            None => bits::read_deltas(encoded, count, &mut self.starts)?,
+            Some(validity) => {
+                self.of_values.clear();
+                let rest = bits::read_deltas(encoded, count, &mut self.of_values)?;
+                simd::expand(&mut self.of_values, validity, 0, &mut self.starts);
+                rest
+            }
+        };
+        // As unsigned, a negative length is larger than any page.
+        let mut total = 0;
+        for length in &mut self.starts {
+            total += u64::from(*length as u32);
+            *length = total as i32;
+        }
+        if total <= i32::MAX as u64 { Ok((Starts::Listed(&self.starts), rest)) } else { Err(wrong_lengths()) }
     }
 }
 

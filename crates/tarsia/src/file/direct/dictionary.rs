@@ -5,7 +5,7 @@ use std::hash::Hash;
 use foldhash::{HashMap, HashMapExt, HashSet};
 
 use super::layout::Word;
-use super::unpack::vectorized;
+use crate::simd::vectorized;
 
 const MAX_RANGE: i64 = 1 << 14;
 const SAMPLE: usize = 1024;

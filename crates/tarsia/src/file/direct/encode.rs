@@ -10,10 +10,10 @@ use super::dictionary::Dictionary;
 use super::layout::{Layout, Word, from_words, to_words};
 use super::page::{LeafBuilder, Span, spans};
 use super::{PAGE_ROWS, bits, dictionary, encode_bytes};
-use crate::Result;
 use crate::file::chunk::EncodedLeaf;
 use crate::file::map::Encoding;
 use crate::format::Stats;
+use crate::{Result, simd};
 
 /// `None` if the array needs the stock encoder.
 pub(in crate::file) fn encode(array: &ArrayRef) -> Result<Option<(Encoding, EncodedLeaf, Stats)>> {
@@ -114,16 +114,9 @@ fn encode_words<W: Word>(array: &ArrayRef) -> Result<(LeafBuilder, Stats)> {
         .map(|stats| (dictionary_pages(array, entries.len(), entries.into_inner().into(), &indices), stats))
 }
 
-fn valid_values<W: Word>(values: &[W], nulls: &NullBuffer) -> ScalarBuffer<W> {
-    // Every value is written, and the next one overwrites it if it is NULL, so nothing branches.
-    let (mut valid, mut next) = (vec![W::default(); values.len() - nulls.null_count() + 1], 0);
-    for (values, word) in values.chunks(64).zip(nulls.inner().bit_chunks().iter_padded()) {
-        for (bit, value) in values.iter().enumerate() {
-            valid[next] = *value;
-            next += (word >> bit & 1) as usize;
-        }
-    }
-    valid.pop();
+fn valid_values<W: Word>(values: &ScalarBuffer<W>, nulls: &NullBuffer) -> ScalarBuffer<W> {
+    let mut valid = Vec::<W>::new();
+    simd::compress(values.inner(), nulls.inner(), &mut valid);
     valid.into()
 }
 

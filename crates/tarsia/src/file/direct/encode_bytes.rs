@@ -2,17 +2,18 @@
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray};
 use arrow::datatypes::DataType;
+use bytes::Bytes;
 
 use super::dictionary::Dictionary;
 use super::encode::dictionary_pages;
 use super::page::{LeafBuilder, Span, spans};
-use super::unpack::vectorized;
 use super::{PAGE_ROWS, bits, dictionary};
-use crate::file::map::Encoding;
+use crate::file::map::{BLOCK_BYTES, Encoding};
 use crate::format::Stats;
+use crate::simd::vectorized;
 use crate::{Error, Result, arrays};
 
-/// Reading one row reads its page, so pages are small. It is also the reach of LZ4.
+/// Of a compressed page: reading one row reads it all, and LZ4 reaches no further.
 const PAGE_BYTES: i32 = 64 << 10;
 /// Reading one row also reads the dictionary.
 const DICTIONARY_BYTES: usize = 1 << 20;
@@ -28,14 +29,6 @@ pub(super) fn encode(array: &ArrayRef) -> Result<(LeafBuilder, Stats)> {
         .map(|nulls| nulls.inner().set_indices_u32().collect());
     let count = array.len() - array.null_count();
     let value = |index: usize| array.value(valid.as_ref().map_or(index, |valid| valid[index] as usize));
-    if count == 0 {
-        let mut builder = LeafBuilder::new(Encoding::Lengths);
-        spans(array.len(), array.nulls(), |_| array.len())
-            .iter()
-            .for_each(|span| builder.page(span, Default::default()));
-        return Ok((builder, Stats::EMPTY));
-    }
-
     let built = dictionary::estimate(count, value)
         .and_then(|entries| build_dictionary(array, valid.as_deref(), entries));
     let fits = |entries: &[&[u8]]| entries.iter().map(|entry| entry.len()).sum::<usize>() <= DICTIONARY_BYTES;
@@ -49,17 +42,24 @@ pub(super) fn encode(array: &ArrayRef) -> Result<(LeafBuilder, Stats)> {
         return Ok((dictionary_pages(array, built.entries.len(), values.into(), &built.indices), stats));
     }
 
-    let offsets = array.value_offsets();
+    let (offsets, compress) = (array.value_offsets(), compresses(array));
     let page_end = |row: usize| {
         let candidates = &offsets[row..offsets.len().min(row + PAGE_ROWS + 1)];
-        row + candidates.partition_point(|offset| offset - offsets[row] <= PAGE_BYTES) - 1
+        if compress {
+            row + candidates.partition_point(|offset| offset - offsets[row] <= PAGE_BYTES) - 1
+        } else {
+            array.len()
+        }
     };
-    let mut builder =
-        LeafBuilder::new(if compresses(array) { Encoding::LengthsLz4 } else { Encoding::Lengths });
+    let mut builder = LeafBuilder::new(if compress { Encoding::LengthsLz4 } else { Encoding::Lengths });
     for span in spans(array.len(), array.nulls(), page_end) {
-        builder.page(&span, lengths_page(array, &span, value)?.into());
+        let (lengths, bytes) = lengths_and_bytes(array, &span, value)?;
+        match compress {
+            true => builder.page(&span, [&lengths[..], &bytes].concat().into()),
+            false => builder.strings_page(&span, lengths.into(), bytes, block_rows(array)),
+        }
     }
-    Ok((builder, Stats::of(array)))
+    Ok((builder, if count == 0 { Stats::EMPTY } else { Stats::of(array) }))
 }
 
 /// `valid` lists the rows that are not NULL, if any is.
@@ -95,17 +95,23 @@ fn build_dictionary<'a>(
     Some(Dictionary { entries, indices })
 }
 
-/// Whether LZ4 saves enough of a sample to be worth its time at every read.
+/// Whether LZ4 saves enough of a sample to be worth its time at every read, which otherwise copies nothing.
 fn compresses(array: &BinaryArray) -> bool {
     let offsets = array.value_offsets();
     let bytes = &array.value_data()[offsets[0] as usize..offsets[array.len()] as usize];
     let sample = &bytes[bytes.len().saturating_sub(SAMPLE_BYTES) / 2..][..bytes.len().min(SAMPLE_BYTES)];
-    sample.len() == SAMPLE_BYTES && lz4_flex::block::compress(sample).len() <= SAMPLE_BYTES * 7 / 10
+    sample.len() == SAMPLE_BYTES && lz4_flex::block::compress(sample).len() <= SAMPLE_BYTES / 2
 }
 
-fn lengths_page<'a>(array: &BinaryArray, span: &Span, value: impl Fn(usize) -> &'a [u8]) -> Result<Vec<u8>> {
+fn lengths_and_bytes<'a>(
+    array: &BinaryArray,
+    span: &Span,
+    value: impl Fn(usize) -> &'a [u8],
+) -> Result<(Vec<u8>, Bytes)> {
     let offsets = &array.value_offsets()[span.rows.start..=span.rows.end];
-    let bytes = &array.value_data()[offsets[0] as usize..offsets[span.rows.len()] as usize];
+    let bytes = array
+        .values()
+        .slice_with_length(offsets[0] as usize, (offsets[span.rows.len()] - offsets[0]) as usize);
     if bytes.len() > MAX_VALUE_BYTES {
         return Err(Error::invalid(format!("a value has {} bytes, and the limit is 1 GiB", bytes.len())));
     }
@@ -113,13 +119,25 @@ fn lengths_page<'a>(array: &BinaryArray, span: &Span, value: impl Fn(usize) -> &
         true => offsets.windows(2).map(|pair| pair[1] - pair[0]).collect(),
         false => span.values.clone().map(|index| value(index).len() as i32).collect(),
     };
-    let mut page = Vec::with_capacity(bytes.len() + 2 * lengths.len() + 64);
-    bits::put_deltas(&lengths, &mut page);
-    // A NULL may hide bytes, which must be left out.
-    if lengths.iter().sum::<i32>() as usize == bytes.len() {
-        page.extend_from_slice(bytes);
-    } else {
-        span.values.clone().for_each(|index| page.extend_from_slice(value(index)));
+    let mut encoded = Vec::with_capacity(2 * lengths.len());
+    if !lengths.is_empty() {
+        bits::put_deltas(&lengths, &mut encoded);
     }
-    Ok(page)
+    // A NULL may hide bytes, which must be left out.
+    Ok(match lengths.iter().sum::<i32>() as usize == bytes.len() {
+        true => (encoded, bytes.into()),
+        false => (encoded, span.values.clone().map(value).collect::<Vec<_>>().concat().into()),
+    })
+}
+
+/// The row that each block of the values' bytes starts in, but for the first block.
+fn block_rows(array: &BinaryArray) -> Vec<u32> {
+    let (mut rows, mut end) = (Vec::new(), 0);
+    for (row, value) in array.iter().enumerate() {
+        end += value.map_or(0, <[u8]>::len);
+        while (rows.len() + 1) * BLOCK_BYTES < end {
+            rows.push(row as u32);
+        }
+    }
+    rows
 }

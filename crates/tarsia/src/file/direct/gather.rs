@@ -2,18 +2,19 @@
 
 use arrow::array::NullBufferBuilder;
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
+use bytemuck::Pod;
 
 use crate::file::pages::Part;
 use crate::format::varint::Cursor;
 use crate::rows::Rows;
-use crate::{Error, Result};
+use crate::{Error, Result, simd};
 
 /// Below one wanted row in this many, picking values beats decoding the page.
 const SPARSE: usize = 12;
 
 /// How a page's values are encoded.
 pub(super) trait Codec {
-    type Value: Copy;
+    type Value: Pod;
 
     /// Appends all `count` values.
     fn read(bytes: &[u8], count: usize, out: &mut Vec<Self::Value>) -> Result<()>;
@@ -60,6 +61,10 @@ impl Validity {
                     page.slice((rows.start - part.origin) as usize, rows.len()),
                 ));
             }
+            (Some(page), Rows::Mask { start, bits, .. }) => {
+                let spanned = page.slice((start - part.origin) as usize, bits.len());
+                self.0.append_buffer(&NullBuffer::new(simd::compress_bits(&spanned, bits)));
+            }
             (Some(page), Rows::Picks(picks)) => {
                 let (picks, origin) = (&picks[..], part.origin);
                 let picked = BooleanBuffer::collect_bool(picks.len(), |index| {
@@ -74,30 +79,6 @@ impl Validity {
         self.0.finish().filter(|nulls| nulls.null_count() > 0)
     }
 }
-
-/// Appends a value for every row: the next of `values` if it is valid, and otherwise `fill`.
-pub(super) fn spread<T: Copy>(values: &mut Vec<T>, validity: &BooleanBuffer, fill: T, out: &mut Vec<T>) {
-    // With padding, eight values can be looked at whatever the bits say, and no branch is needed.
-    values.extend([fill; 8]);
-    let (start, bits, mut next) = (out.len(), &validity.values()[..validity.len().div_ceil(8)], 0);
-    out.extend(bits.iter().flat_map(|&byte| {
-        let (eight, ranks) = (&values[next..next + 8], &RANKS[usize::from(byte)]);
-        next += byte.count_ones() as usize;
-        ranks.map(|rank| eight[usize::from(rank) % 8])
-    }));
-    out.truncate(start + validity.len());
-    (!validity).set_indices().for_each(|row| out[start + row] = fill);
-}
-
-/// For each byte, how many set bits come before each of its bits.
-static RANKS: [[u8; 8]; 256] = {
-    let (mut table, mut cell) = ([[0; 8]; 256], 0);
-    while cell < 256 * 8 {
-        table[cell / 8][cell % 8] = ((cell / 8) & ((1 << (cell % 8)) - 1) as usize).count_ones() as u8;
-        cell += 1;
-    }
-    table
-};
 
 /// The index among the values of each of some ascending rows, or `None` for a NULL.
 fn value_indices(
@@ -131,7 +112,8 @@ impl<C: Codec> Gatherer<C> {
 
     /// All the parts' rows.
     pub fn collect(parts: &[Part], fill: C::Value) -> Result<(Vec<C::Value>, Option<NullBuffer>)> {
-        let (mut gatherer, mut out) = (Self::new(parts, fill), Vec::with_capacity(row_count(parts) + 8));
+        let (mut gatherer, mut out) =
+            (Self::new(parts, fill), Vec::with_capacity(row_count(parts) + simd::SLACK));
         parts.iter().try_for_each(|part| gatherer.append(part, &mut out))?;
         Ok((out, gatherer.finish()))
     }
@@ -169,13 +151,16 @@ impl<C: Codec> Gatherer<C> {
             Some(validity) => {
                 self.dense.clear();
                 C::read(bytes, count, &mut self.dense)?;
-                spread(&mut self.dense, validity, self.fill, target);
+                simd::expand(&mut self.dense, validity, self.fill, target);
             }
         }
         match &part.rows {
             _ if whole => {}
             Rows::Range(rows) => {
                 out.extend_from_slice(&self.page[(rows.start - part.origin) as usize..][..rows.len()])
+            }
+            Rows::Mask { start, bits, .. } => {
+                simd::compress(bytemuck::cast_slice(&self.page[(start - part.origin) as usize..]), bits, out)
             }
             Rows::Picks(picks) => {
                 let (page, origin) = (self.page.as_slice(), part.origin);

@@ -4,6 +4,9 @@ use arrow::array::Array;
 use arrow::buffer::{Buffer, ScalarBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType};
 
+use crate::file::map::Encoding;
+use crate::file::pages::Addressing;
+
 /// A value of 4 or 8 bytes, as bits. Floats travel as the integers of their width.
 pub(super) trait Word: ArrowNativeType + bytemuck::Pod + Ord + std::hash::Hash {
     fn wrap(value: i64) -> Self;
@@ -70,13 +73,13 @@ impl Layout {
     }
 }
 
-/// The bytes per row of a plain page without NULLs, for types where that is fixed.
-pub(in crate::file) fn plain_row_bytes(data_type: &DataType) -> Option<usize> {
-    match Layout::of(data_type)? {
-        Layout::Word4 => Some(4),
-        Layout::Word8 => Some(8),
-        Layout::Vector { size, item_bytes } => Some(size * item_bytes),
-        Layout::Bool | Layout::Bytes => None,
+pub(in crate::file) fn addressing(data_type: &DataType, encoding: Encoding) -> Addressing {
+    match (Layout::of(data_type), encoding) {
+        (Some(Layout::Word4), Encoding::Plain) => Addressing::Array(4),
+        (Some(Layout::Word8), Encoding::Plain) => Addressing::Array(8),
+        (Some(Layout::Vector { size, item_bytes }), Encoding::Plain) => Addressing::Array(size * item_bytes),
+        (Some(Layout::Bytes), Encoding::Lengths) => Addressing::Listed,
+        _ => Addressing::Whole,
     }
 }
 

@@ -4,6 +4,7 @@
 //! - Levels are one run. With NULLs it is bit-packed, and so is Arrow's validity bitmap as it is.
 //! - A plain column without NULLs is one page whose values are aligned in the file, so a scan
 //!   hands out the mapped bytes without copying them.
+//! - Text that is not compressed is one page too, so its bytes are shared in the same way.
 //! - Dictionary indices are one run per page, and deltas have at most 32 bits.
 //!
 //! The decoder reads only that subset, and takes from the page map what page headers would say.
@@ -21,7 +22,7 @@ mod unpack;
 
 pub(super) use decode::decode;
 pub(super) use encode::encode;
-pub(super) use layout::plain_row_bytes;
+pub(super) use layout::addressing;
 
 /// Rows in a page that has to be decoded from its start.
 pub(super) const PAGE_ROWS: usize = 8192;

@@ -49,6 +49,24 @@ struct Levels {
     bitmap_len: usize,
 }
 
+impl Levels {
+    fn of(span: &Span) -> Self {
+        let mut levels = Self { count: span.rows.len(), ..Self::default() };
+        match &span.nulls {
+            Some(nulls) if !span.values.is_empty() => {
+                bits::put_packed_run_header(&mut levels.bytes, levels.count);
+                levels.bitmap_len = levels.count.div_ceil(8);
+                levels.bytes.extend_from_slice(&nulls.inner().sliced()[..levels.bitmap_len]);
+                if let (Some(last), used @ 1..) = (levels.bytes.last_mut(), levels.count % 8) {
+                    *last &= (1 << used) - 1;
+                }
+            }
+            nulls => bits::put_repeated_run(&mut levels.bytes, levels.count, nulls.is_none().into(), 1),
+        }
+        levels
+    }
+}
+
 impl LeafBuilder {
     pub fn new(encoding: Encoding) -> Self {
         let mut encodings = vec![Parquet::PLAIN, Parquet::RLE];
@@ -65,27 +83,24 @@ impl LeafBuilder {
         let mut header = page_header(2, values.len(), values.len());
         header.push(struct_field(4));
         put_i32_fields(&mut header, &[entries, 0]);
-        header.push(STOP);
+        header.extend([STOP, STOP]);
         let page = self.add(header, &Levels::default(), values, 0..entries);
-        self.leaf.map.dictionary = Some(page);
+        self.leaf.map.head = Some(page);
         self.leaf.data_offset = self.leaf.len;
     }
 
     /// Adds a page of a flat column. `values` leaves NULLs out, and is not compressed.
     pub fn page(&mut self, span: &Span, values: Bytes) {
-        let mut levels = Levels { count: span.rows.len(), ..Levels::default() };
-        match &span.nulls {
-            Some(nulls) if !span.values.is_empty() => {
-                bits::put_packed_run_header(&mut levels.bytes, levels.count);
-                levels.bitmap_len = levels.count.div_ceil(8);
-                levels.bytes.extend_from_slice(&nulls.inner().sliced()[..levels.bitmap_len]);
-                if let (Some(last), used @ 1..) = (levels.bytes.last_mut(), levels.count % 8) {
-                    *last &= (1 << used) - 1;
-                }
-            }
-            nulls => bits::put_repeated_run(&mut levels.bytes, levels.count, nulls.is_none().into(), 1),
-        }
-        self.data_page(span, &levels, if span.values.is_empty() { Bytes::new() } else { values });
+        let values = if span.values.is_empty() { Bytes::new() } else { values };
+        let page = self.data_page(span, &Levels::of(span), values, 0);
+        self.leaf.map.pages.push(page);
+    }
+
+    /// Adds the only page of byte strings. The map names its lengths and its bytes apart.
+    pub fn strings_page(&mut self, span: &Span, lengths: Bytes, bytes: Bytes, block_rows: Vec<u32>) {
+        self.leaf.map.head = Some(self.data_page(span, &Levels::of(span), lengths, bytes.len()));
+        let page = self.add(Vec::new(), &Levels::default(), bytes, span.rows.clone());
+        (self.leaf.map.pages, self.leaf.map.block_rows) = (vec![page], block_rows);
     }
 
     /// Adds a page of vectors with no NULL at any level.
@@ -107,10 +122,12 @@ impl LeafBuilder {
         }
         let repetition_len = bytes.len();
         bits::put_repeated_run(&mut bytes, count, 2 + u32::from(nullable_items), 2);
-        self.data_page(span, &Levels { bytes, count, repetition_len, bitmap_len: 0 }, values);
+        let page = self.data_page(span, &Levels { bytes, count, repetition_len, bitmap_len: 0 }, values, 0);
+        self.leaf.map.pages.push(page);
     }
 
-    fn data_page(&mut self, span: &Span, levels: &Levels, mut values: Bytes) {
+    /// The caller adds `more` bytes of the page afterwards.
+    fn data_page(&mut self, span: &Span, levels: &Levels, mut values: Bytes, more: usize) -> Page {
         let (raw_len, nulls) = (values.len(), span.rows.len() - span.values.len());
         let compressed = self.encoding == Encoding::LengthsLz4 && raw_len > 0;
         if compressed {
@@ -120,7 +137,7 @@ impl LeafBuilder {
         }
         let encoding = if span.values.is_empty() { Encoding::Plain } else { self.encoding };
         let level_len = levels.bytes.len();
-        let mut header = page_header(3, level_len + raw_len, level_len + values.len());
+        let mut header = page_header(3, level_len + raw_len + more, level_len + values.len() + more);
         header.push(struct_field(5));
         let (code, definition_len) = (parquet_encoding(encoding).1, level_len - levels.repetition_len);
         put_i32_fields(
@@ -131,14 +148,14 @@ impl LeafBuilder {
         if encoding == Encoding::Plain && nulls == 0 {
             pad(&mut header, self.leaf.len + level_len as u64);
         }
+        header.push(STOP);
         let page = self.add(header, levels, values, span.rows.clone());
         let raw_len = if compressed { raw_len as u32 } else { 0 };
-        self.leaf.map.pages.push(Page { nulls: nulls as u32, raw_len, ..page });
         self.leaf.levels += levels.count as u64;
+        Page { nulls: nulls as u32, raw_len, ..page }
     }
 
     fn add(&mut self, mut head: Vec<u8>, levels: &Levels, values: Bytes, rows: Range<usize>) -> Page {
-        head.push(STOP);
         head.extend_from_slice(&levels.bytes);
         let (skipped, bitmap) = head.split_at(head.len() - levels.bitmap_len);
         let page = Page {

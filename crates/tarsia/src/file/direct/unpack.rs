@@ -5,21 +5,6 @@ use bitpacking::{BitPacker, BitPacker1x};
 /// Values that are packed together: a miniblock of deltas, or four groups of a run.
 pub(super) const BATCH: usize = 32;
 
-/// Runs `work` compiled for AVX2, if the processor has it. That holds for what inlines into `work`.
-#[inline(always)]
-pub(super) fn vectorized<T>(work: impl FnOnce() -> T) -> T {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
-        #[target_feature(enable = "avx2")]
-        fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
-            work()
-        }
-        // SAFETY: the processor has the feature.
-        return unsafe { with_avx2(work) };
-    }
-    work()
-}
-
 /// The value with an index. Bits past the end of `packed` are zeros.
 pub(super) fn unpack_one(packed: &[u8], width: u8, index: usize) -> u32 {
     let bit = index * usize::from(width);
@@ -35,7 +20,7 @@ pub(super) fn unpack_one(packed: &[u8], width: u8, index: usize) -> u32 {
 pub(super) fn unpack(packed: &[u8], width: u8, count: usize, out: &mut Vec<u32>) {
     let (start, batch_bytes) = (out.len(), usize::from(width) * BATCH / 8);
     #[cfg(target_arch = "x86_64")]
-    if width <= avx2::WIDEST && is_x86_feature_detected!("avx2") {
+    if width <= avx2::WIDEST && crate::simd::has_avx2() {
         // SAFETY: the processor has the feature.
         unsafe { avx2::unpack(packed, width, count, out) };
     }
