@@ -37,12 +37,14 @@ def faster(job: str, ours: float, peers: dict[str, float], goal: int) -> Row:
     )
 
 
-def within(job: str, ours: float, first: float, unit: str, limit: float) -> Row:
+def within(
+    job: str, ours: float, first: float, unit: str, limit: float, label: str = "day 1"
+) -> Row:
     verdict = "" if ours / first <= limit else " **missed**"
     return (
         job,
         f"{ours:,.1f} {unit}",
-        f"day 1: {first:,.1f} {unit}",
+        f"{label}: {first:,.1f} {unit}",
         f"{ours / first:.2f}×",
         f"at most {limit}×{verdict}",
     )
