@@ -202,7 +202,7 @@ async fn nothing_changes_or_deletes_an_adopted_file() {
     for (how, adopted) in [(Optimize::Auto, 2), (Optimize::Full, 0)] {
         commit!(table, optimize(how, &Filter::ALL, None)).unwrap();
         table.vacuum(Duration::ZERO).await.unwrap();
-        let files = table.snapshot().await.unwrap().files();
+        let files = table.snapshot().await.unwrap().files().unwrap();
         assert_eq!(files.iter().filter(|file| file.kind == "adopted").count(), adopted);
         assert_eq!(contents(&place.path("db/t/maps")).len(), adopted);
         assert_eq!(column(scan(&table).await.filter(col("new").eq(1)), "id").await, ["18"]);

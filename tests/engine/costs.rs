@@ -165,7 +165,7 @@ async fn a_few_columns_of_thousands_cost_little() {
     assert_eq!(batches[0].columns(), vec![values; 5]);
     let read = |(call, _)| if let Call::Read { bytes } = call { bytes } else { 0 };
     let (read, size): (u64, _) =
-        (fixture.data_calls().into_iter().map(read).sum(), snapshot.files()[0].bytes);
+        (fixture.data_calls().into_iter().map(read).sum(), snapshot.files().unwrap()[0].bytes);
     assert!(read < size / 50, "read {read} of {size} bytes");
 }
 

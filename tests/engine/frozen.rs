@@ -139,9 +139,9 @@ fn the_frozen_table_has_every_encoding_and_kind_of_file() {
     let (mut found, mut log) = (BTreeSet::new(), String::new());
     for path in files(&folder()) {
         let name = path.to_str().unwrap();
-        if name.ends_with(".json") {
+        if name.contains(".json") {
             log += &std::fs::read_to_string(&path).unwrap();
-            found.extend(name.ends_with(".checkpoint.json").then(|| "checkpoint".to_owned()));
+            found.extend(name.ends_with(".checkpoint.jsonl").then(|| "checkpoint".to_owned()));
         } else if name.ends_with(".parquet") {
             let reader = SerializedFileReader::new(std::fs::File::open(&path).unwrap()).unwrap();
             for chunk in reader.metadata().row_groups().iter().flat_map(|group| group.columns()) {

@@ -165,3 +165,43 @@ async fn dates_are_not_shifted_by_the_zone() {
     commit!(fixture.table, overwrite(january, &Overwrite::WrittenPartitions)).unwrap();
     assert_eq!(column(fixture.scan().await, "id").await, ["0", "3", "4", "9"]);
 }
+
+#[tokio::test]
+async fn hundreds_of_segments_prune_rightly_from_a_checkpoint() {
+    let mut rng = Rng::with_seed(1);
+    let days: Vec<_> = (0..400).map(|id| (rng.u8(..40) > 0).then(|| id / 2 + rng.i64(0..9))).collect();
+    let times =
+        Arc::new(days.iter().map(|day| Some((*day)? * 86_400 + 5)).collect::<Int64Array>()) as ArrayRef;
+    let time = |seconds: ArrayRef| cast(&seconds, &T::Timestamp(TimeUnit::Second, None));
+    let rows = batch([("id", ints(0..400)), ("p", ints((0..400).map(|id| -id / 3))), ("ts", time(times))]);
+    let mut spec = TableSpec::new("t", &rows.schema());
+    spec.partition_by = vec![PartitionBy::Value("p".into()), PartitionBy::Time("ts".into(), Period::Day)];
+    let fixture = Fixture::create(&spec, Options::default()).await;
+    fixture.table.append(rows).await.unwrap();
+    fixture.table.delete(&col("id").gt_eq(60).and(col("id").lt(150))).await.unwrap();
+    fixture.table.update(&[("id", constant(1000))], &col("id").eq(200)).await.unwrap();
+    fixture.table.vacuum(Duration::ZERO).await.unwrap();
+    let unparsed = tarsia::Database::new(fixture.storage.clone()).table("t").await.unwrap();
+    unparsed.update(&[("id", constant(-1))], &col("id").eq(300)).await.unwrap();
+    unparsed.vacuum(Duration::ZERO).await.unwrap();
+
+    let now = |id: i64| [(200, 1000), (300, -1)].iter().find(|pair| pair.0 == id).map_or(id, |pair| pair.1);
+    let check = async |filter: Filter, passes: &dyn Fn(i64) -> bool| {
+        let mut expected: Vec<_> = (0..60).chain(150..400).filter(|&id| passes(id)).map(now).collect();
+        expected.sort();
+        for scan in [fixture.reopened().await, fixture.scan().await] {
+            let mut found = numbers(scan.filter(filter.clone()), "id").await;
+            found.sort();
+            assert_eq!(found, expected, "{filter:?}");
+        }
+    };
+    check(col("ts").is_null(), &|id| days[id as usize].is_none()).await;
+    for at in (-1..400).step_by(7).chain([200, 300, 1000]) {
+        let on_the_day = |id: i64| days[id as usize] == Some(at);
+        check(col("id").eq(at), &|id| now(id) == at).await;
+        check(col("p").eq(-at), &|id| id / 3 == at).await;
+        check(col("ts").eq(Value(time(ints([at * 86_400 + 5])))), &on_the_day).await;
+        check(col(PARTITION_DATE).eq(Value(cast(&cast(&ints([at]), &T::Int32), &T::Date32))), &on_the_day)
+            .await;
+    }
+}

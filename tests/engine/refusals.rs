@@ -153,7 +153,7 @@ async fn a_failed_call_leaves_its_transaction_usable() {
     txn.delete(&col("id").gt_eq(2)).await.unwrap();
     let rows = vec![batch([("id", ints(0..30)), ("v", ints(0..30))]), batch([("id", ints([1]))])];
     assert_eq!(txn.append(rows).await.unwrap_err().kind(), ErrorKind::InvalidInput);
-    let before = fixture.table.snapshot().await.unwrap().files().len();
+    let before = fixture.table.snapshot().await.unwrap().files().unwrap().len();
     txn.commit().await.unwrap();
     assert_eq!(column(fixture.scan().await, "id").await, ["0", "1"]);
     assert_eq!(fixture.files().await.len(), before + 1);

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 Json = Any
-BLOCK = 32 * 1024
+BLOCK = 8 * 1024
 UNITS = {"second": "s", "millisecond": "ms", "microsecond": "us", "nanosecond": "ns"}
 
 
@@ -40,17 +40,35 @@ def table_folder(database: Path, name: str) -> Path:
 # The log
 
 
-def log_body(path: Path) -> Json:
+def log_lines(path: Path) -> list[Json]:
+    """Gives the envelope's body, and then any further lines."""
     data = path.read_bytes()
     check(data[18:], int(data[8:16], 16), path)
-    envelope = json.loads(data)
+    envelope, *more = map(json.loads, data.split(b"\n"))
     if envelope["format"] != 1 or envelope["reader_features"]:
         raise NotImplementedError(path)
-    return envelope["body"]
+    return [envelope["body"], *more]
+
+
+def log_body(path: Path) -> Json:
+    return log_lines(path)[0]
+
+
+def from_runs(runs: Json) -> list[int]:
+    return [first + i for first, count in runs for i in range(count)]
+
+
+def fields_of(definition: Json) -> list[Json]:
+    schema = definition["schema"]
+    columns = from_runs(schema["ids"]), schema["names"], schema["kind_of"]
+    return [
+        {"id": number, "name": name, **schema["kinds"][kind]}
+        for number, name, kind in zip(*columns, strict=True)
+    ]
 
 
 def open_version(folder: Path, version: int | None = None) -> Json:
-    """Gives a version in the shape of a checkpoint."""
+    """Gives a checkpoint's `state`, with the version's `fields` and `segments`."""
     log = folder / "_log"
     if version is None:
         start = log_body(log / "latest.json")["checkpoint"]
@@ -60,7 +78,10 @@ def open_version(folder: Path, version: int | None = None) -> Json:
         start = max(record["checkpoint"], oldest) if version > oldest else version
     state: Json = {"version": -1, "oldest": 0, "tags": {}}
     if start:
-        state = log_body(log / f"{start}.checkpoint.json")
+        head, *shelves = log_lines(log / f"{start}.checkpoint.jsonl")
+        state = head["state"]
+        state["fields"] = fields_of(state["definition"])
+        state["segments"] = [segment for shelf in shelves for segment in shelf]
     while state["version"] != version:
         path = log / f"{state['version'] + 1}.json"
         if not path.exists():
@@ -82,15 +103,15 @@ def apply_record(state: Json, record: Json) -> None:
 
 
 def apply_action(state: Json, kind: str, value: Json) -> None:
-    schema: Json = (state.get("definition") or {}).get("schema")
+    schema: Json = state.get("fields")
     segments = state.get("segments")
     match kind:
         case "create":
-            state.update(definition=value["definition"], segments=[])
+            state.update(fields=fields_of(value["definition"]), segments=[])
         case "drop":
-            state.update(definition=None, segments=[], tags={})
+            state.update(fields=None, segments=[], tags={})
         case "restore":
-            state.update(definition=value["definition"], segments=value["segments"])
+            state.update(fields=fields_of(value["definition"]), segments=value["segments"])
         case "add_fields":
             schema.extend(value)
         case "drop_field":
@@ -263,14 +284,16 @@ def mapped_blocks(entry: Cursor) -> Iterator[tuple[int, int, int]]:
     for _row_group in range(entry.varint()):
         _rows, _size = entry.varint(), entry.varint()
         skip_bounds(entry)
-        adopted = entry.byte() == 6
+        encoding = entry.byte()
         for _leaf in range(entry.varint()):
-            if adopted:
+            if encoding == 6:
                 entry.byte()  # the codec
             if entry.byte():
                 yield from page()
-            for _page in range(entry.varint()):
-                yield from page()
+            blocks = [block for _page in range(entry.varint()) for block in page()]
+            yield from blocks
+            for _block in blocks[1:] if encoding == 4 else ():
+                entry.varint()  # its first row
 
 
 def first_column_name(footer: bytes) -> str:
@@ -344,7 +367,7 @@ def read_field(folder: Path, segment: Json, base: Json, field: Json) -> pa.Array
 
 
 def read_segment(folder: Path, segment: Json, schema: list[Json]) -> list[pa.Array]:
-    ids = [first + i for first, count in segment["fields"] for i in range(count)]
+    ids = from_runs(segment["fields"])
     base = dict(zip(ids, read_file(folder, segment["base"]), strict=True))
     gone = deleted_positions(folder, segment["deletes"]) if "deletes" in segment else ()
     live = pa.array([p for p in range(segment["rows"]) if p not in gone], pa.uint64())
@@ -361,7 +384,7 @@ def read_table(database: Path, name: str, version: int | str | None = None) -> p
     if isinstance(version, str):
         version = int(open_version(folder)["tags"][version])
     state = open_version(folder, version)
-    fields = state["definition"]["schema"]
+    fields = state["fields"]
     schema = pa.schema(
         [
             ("_rowid", pa.uint64()),

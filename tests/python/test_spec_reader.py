@@ -88,7 +88,7 @@ def test_checkpoints_folds_and_vacuum(db, root):
     for i in range(1, 70):
         t.update({"v": i}, where=f"id % 40 = {i % 40}")
     assert '"folds"' in log_text(root)
-    assert (root / "t/_log/64.checkpoint.json").exists()
+    assert (root / "t/_log/64.checkpoint.jsonl").exists()
     assert_every_version_agrees(db, root)
 
     t.create_tag("old", 37)

@@ -123,7 +123,7 @@ async fn in_a_commit_that_writes_a_checkpoint() {
     }
     crash_in(&memory, [Op::Set(A, 0, All)]).await;
     Op::Set(A, 0, All).run(&table).await.unwrap();
-    assert!(memory.lock().files.contains_key("t/_log/32.checkpoint.json"));
+    assert!(memory.lock().files.contains_key("t/_log/32.checkpoint.jsonl"));
 }
 
 #[tokio::test]

@@ -88,6 +88,7 @@ async fn no_damage_gives_a_wrong_answer() {
                     let snapshot = table.snapshot_at(version).await.unwrap();
                     let uses = snapshot
                         .files()
+                        .unwrap()
                         .iter()
                         .any(|file| file.kind != "moves" && path.ends_with(&file.path));
                     good = if uses { good } else { Some(version) };
@@ -126,7 +127,7 @@ async fn a_disk_and_an_object_store_name_a_file_that_is_cut_short_or_lost() {
         let table = Database::new(storage.clone()).create_table(&spec).await.unwrap();
         table.append(data).await.unwrap();
         let snapshot = table.snapshot().await.unwrap();
-        let path = format!("t{len}/{}", snapshot.files()[0].path);
+        let path = format!("t{len}/{}", snapshot.files().unwrap()[0].path);
         let whole = storage.get(&path).await.unwrap().unwrap();
         for left in [Some(whole.len() - 1), Some(whole.len() / 2), Some(0), None] {
             match left {

@@ -15,7 +15,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use tarsia::{Database, Filter, NewColumn, Optimize, Result, Table, TableSpec, col};
 
-use crate::memory::{Memory, seal};
+use crate::memory::{Memory, seal_with_lines};
 use crate::model::{self, A, ID, Op, Where, integers};
 use crate::{damage, setting};
 
@@ -97,10 +97,15 @@ fn pointers(value: &Value, at: String, found: &mut Vec<String>) {
 }
 
 fn mutate_json(file: &[u8], rng: &mut Rng) -> bytes::Bytes {
-    let mut envelope: Value = serde_json::from_slice(file).unwrap();
+    let mut lines =
+        file.split(|byte| *byte == b'\n').map(|line| serde_json::from_slice::<Value>(line).unwrap());
+    let mut envelope = json!({"body": lines.next().unwrap()["body"], "lines": lines.collect::<Vec<_>>()});
     for _ in 0..rng.usize(1..3) {
         let mut places = Vec::new();
         pointers(&envelope["body"], "/body".into(), &mut places);
+        for (index, line) in envelope["lines"].as_array().unwrap().iter().enumerate() {
+            pointers(line, format!("/lines/{index}"), &mut places);
+        }
         let donor = envelope.pointer(rng.choice(&places).unwrap()).unwrap().clone();
         let value = envelope.pointer_mut(rng.choice(&places).unwrap()).unwrap();
         let edges =
@@ -131,7 +136,7 @@ fn mutate_json(file: &[u8], rng: &mut Rng) -> bytes::Bytes {
             (value, _) => *value = Value::Null,
         }
     }
-    seal(envelope["body"].take())
+    seal_with_lines(envelope["body"].take(), envelope["lines"].as_array().unwrap())
 }
 
 fn open(memory: &Memory, name: &str) -> Table {
@@ -159,7 +164,7 @@ fn fuzz_log(wanted: impl Fn(&str) -> bool) {
     let sound = block_on(async {
         let memory = damage::with_everything().await;
         let table = memory.table();
-        if wanted("t/_log/0.checkpoint.json") {
+        if wanted("t/_log/0.checkpoint.jsonl") {
             table.vacuum(Duration::ZERO).await.unwrap();
         } else {
             let more = [

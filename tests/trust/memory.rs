@@ -52,7 +52,12 @@ impl Contents {
 
 /// A file of the log with this body, and the right checksum.
 pub fn seal(body: serde_json::Value) -> Bytes {
-    let rest = format!(r#""format":1,"body":{body}}}"#);
+    seal_with_lines(body, &[])
+}
+
+pub fn seal_with_lines(body: serde_json::Value, lines: &[serde_json::Value]) -> Bytes {
+    let rest =
+        lines.iter().fold(format!(r#""format":1,"body":{body}}}"#), |text, line| format!("{text}\n{line}"));
     format!(r#"{{"crc":"{:08x}",{rest}"#, crc32fast::hash(rest.as_bytes())).into()
 }
 

@@ -269,11 +269,11 @@ async fn check(memory: &Memory, events: &[Event]) {
     table.vacuum(Duration::ZERO).await.unwrap();
     let latest = table.snapshot().await.unwrap();
     assert_eq!(Some(&read(&latest).await.unwrap()), versions.last());
-    let mut needed = latest.files();
+    let mut needed = latest.files().unwrap();
     for &version in latest.tags().values() {
         let tagged = table.snapshot_at(version).await.unwrap();
         assert_eq!(read(&tagged).await.unwrap(), versions[version as usize]);
-        needed.extend(tagged.files().into_iter().filter(|file| file.kind != "moves"));
+        needed.extend(tagged.files().unwrap().into_iter().filter(|file| file.kind != "moves"));
     }
     assert_eq!(
         memory.data_files(),

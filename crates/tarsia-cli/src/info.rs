@@ -26,7 +26,7 @@ pub(crate) fn info(console: &Console, arguments: &Tables) -> Outcome {
     for name in console.call(database.table_names())? {
         let table = console.call(database.table_unchecked(&name)?.snapshot())?;
         let (columns, size) =
-            (table.schema().fields.len(), table.files().iter().map(|file| file.bytes).sum());
+            (table.schema().fields.len(), table.files()?.iter().map(|file| file.bytes).sum());
         grid.push([
             name,
             table.version().to_string(),

@@ -1,9 +1,12 @@
 //! Small Arrow operations that the library lacks.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
-use arrow::buffer::OffsetBuffer;
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, StringArray, UInt32Array,
+};
+use arrow::buffer::{BooleanBuffer, OffsetBuffer};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{ArrowNativeType, DataType, SchemaRef};
 
@@ -29,7 +32,16 @@ pub(crate) fn repeat(value: &ArrayRef, count: usize) -> Result<ArrayRef> {
     if value.logical_null_count() > 0 {
         return Ok(arrow::array::new_null_array(value.data_type(), count));
     }
-    Ok(arrow::compute::take(value, &UInt32Array::from(vec![0; count]), None)?)
+    Ok(match value.data_type() {
+        DataType::Boolean if value.as_boolean().value(0) => {
+            Arc::new(BooleanArray::from(BooleanBuffer::new_set(count)))
+        }
+        DataType::Boolean => Arc::new(BooleanArray::from(BooleanBuffer::new_unset(count))),
+        DataType::Utf8 if bytes_of(value, 0..1) * count <= i32::MAX as usize => {
+            Arc::new(StringArray::new_repeated(value.as_string::<i32>().value(0), count))
+        }
+        _ => arrow::compute::take(value, &UInt32Array::from(vec![0; count]), None)?,
+    })
 }
 
 /// A batch that knows its length even without columns.

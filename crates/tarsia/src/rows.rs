@@ -168,12 +168,9 @@ impl Rows {
         } else if let Self::Picks(picks) = self {
             return self.filter(&picks.iter().map(|&pick| !removed.contains(pick)).collect());
         }
-        let (mut bytes, mut removed) = (vec![u8::MAX; span.len().div_ceil(8)], removed.range(span.clone()));
-        while let some @ [_, ..] = removed.next_many(&mut [0; 1024]) {
-            some.iter()
-                .map(|gone| gone - span.start)
-                .for_each(|at| bytes[at as usize / 8] &= !(1 << (at % 8)));
-        }
+        let mut bytes = vec![u8::MAX; span.len().div_ceil(8)];
+        let gone = removed.range(span.clone()).map(|position| position - span.start);
+        gone.for_each(|at| bytes[at as usize / 8] &= !(1 << (at % 8)));
         let kept = BooleanBuffer::new(bytes.into(), 0, span.len());
         match self {
             Self::Mask { bits, .. } => Self::from_bits(span.start, &(bits & &kept)),

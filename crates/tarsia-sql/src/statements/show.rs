@@ -62,7 +62,7 @@ pub(crate) fn history(entries: &[HistoryEntry]) -> Result<RecordBatch> {
 }
 
 pub(crate) fn files(table: &Snapshot) -> Result<RecordBatch> {
-    let files = table.files();
+    let files = table.files()?;
     batch([
         ("path", texts(files.iter().map(|file| Some(&file.path)))),
         ("kind", texts(files.iter().map(|file| Some(&file.kind)))),

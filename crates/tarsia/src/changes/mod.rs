@@ -273,7 +273,7 @@ impl Walker {
         let (is_rewrite, mut events) =
             (|action: &Action| matches!(action, Action::Rewrite { .. }), Vec::new());
         for run in record.actions.chunk_by(|a, b| !is_rewrite(a) && !is_rewrite(b)) {
-            let (before, mut fields) = (self.segments(), self.feed.fields.clone());
+            let (before, mut fields) = (self.segments()?, self.feed.fields.clone());
             self.widen(&mut fields);
             run.iter().try_for_each(|action| self.state.apply(action, version))?;
             if is_rewrite(&run[0]) {
@@ -300,12 +300,12 @@ impl Walker {
 
     /// The present segments, as the feed shows them. A table that ours replaced has none. A column
     /// that is dropped, and that a restore will bring back, holds its default meanwhile.
-    fn segments(&self) -> Vec<Arc<Segment>> {
+    fn segments(&self) -> Result<Vec<Arc<Segment>>> {
         if self.state.table_id != self.feed.table_id {
-            return Vec::new();
+            return Ok(Vec::new());
         }
         let absent = |field: &&Field| self.state.schema().by_id(field.id).is_none();
-        let mut segments = self.state.segments.clone();
+        let mut segments: Vec<_> = self.state.segments.all()?.into_iter().cloned().collect();
         for field in self.feed.fields.iter().filter(absent) {
             let default = field.default.as_deref().unwrap_or(&Literal::NULL);
             for segment in segments.iter_mut().filter(|segment| segment.fields.column_of(field.id).is_some())
@@ -315,7 +315,7 @@ impl Walker {
                     .insert(field.id, Arc::new(vec![Layer::Constant(default.clone())]));
             }
         }
-        segments
+        Ok(segments)
     }
 
     async fn compare(
@@ -324,7 +324,7 @@ impl Walker {
         fields: Arc<Vec<Field>>,
         version: u64,
     ) -> Result<Vec<Event>> {
-        let after = self.segments();
+        let after = self.segments()?;
         let mut pairs = std::collections::BTreeMap::<_, (Option<_>, Option<_>)>::new();
         before.iter().for_each(|old| pairs.entry(old.id).or_default().0 = Some(old));
         after.iter().for_each(|new| pairs.entry(new.id).or_default().1 = Some(new));

@@ -14,7 +14,7 @@ use crate::format::{Stats, types};
 use crate::{Error, Result};
 
 /// A page has one checksum per block, so that a few rows of a large page can be read alone.
-pub(super) const BLOCK_BYTES: usize = 32 << 10;
+pub(super) const BLOCK_BYTES: usize = 8 << 10;
 pub(super) const SLOT_BYTES: u64 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -2,6 +2,7 @@
 //!
 //! A checksum catches decay. These catch a faulty writer, whose files must not cause a panic either.
 
+use super::shelf::Extent;
 use super::{Definition, FieldId, Layer, Segment, State};
 use crate::{Error, Result};
 
@@ -16,20 +17,22 @@ fn require(holds: bool, otherwise: &str) -> Result<()> {
 
 impl State {
     /// Checks a state that no checked action built.
-    pub fn check(&self) -> Result<()> {
-        self.check_counters().and(self.check_contents())
-    }
-
-    pub(super) fn check_contents(&self) -> Result<()> {
+    pub(super) fn check(&self) -> Result<()> {
+        self.check_counters()?;
         if self.exists() {
             self.definition.check(self.next_field)?;
         }
-        require(
-            self.segments.is_sorted_by(|one, next| one.id < next.id)
-                && self.segments.last().is_none_or(|last| last.id < self.next_segment),
-            "the segment ids are out of order",
-        )?;
-        self.segments.iter().try_for_each(|segment| segment.check(&self.definition))
+        let mut free = 0;
+        for Extent { first, last, count, live_rows } in self.segments.shelves().map(|shelf| shelf.extent) {
+            require(
+                (free..=last).contains(&first) && last < self.next_segment,
+                "the segment ids are out of order",
+            )?;
+            let fits = (1..=last - first + 1).contains(&count) && live_rows >> 32 < count.into();
+            require(fits, "a summary of segments is impossible")?;
+            free = last + 1;
+        }
+        Ok(())
     }
 
     pub(super) fn check_counters(&self) -> Result<()> {
@@ -44,10 +47,9 @@ impl State {
 
 impl Definition {
     pub(super) fn check(&self, next_field: FieldId) -> Result<()> {
-        let fields = self.schema.fields();
+        let ids = self.schema.ids();
         require(
-            fields.is_sorted_by(|one, next| one.id < next.id)
-                && fields.last().is_some_and(|last| last.id < next_field),
+            ids.is_sorted_by(|one, next| one < next) && ids.last().is_some_and(|&last| last < next_field),
             "the field ids are out of order",
         )?;
         let generated = self
@@ -67,11 +69,9 @@ impl Definition {
 }
 
 impl Segment {
-    pub(super) fn check(&self, definition: &Definition) -> Result<()> {
-        require(
-            self.partition.len() == definition.partition_by.len(),
-            "a segment does not fit the partition spec",
-        )?;
+    /// `parts` is the length of the partition spec.
+    pub(super) fn check(&self, parts: usize) -> Result<()> {
+        require(self.partition.len() == parts, "a segment does not fit the partition spec")?;
         self.check_base()?;
         for stack in self.layers.values() {
             require(!stack.iter().skip(1).any(Layer::covers_all), "a layer hides others")?;

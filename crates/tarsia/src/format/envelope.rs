@@ -1,5 +1,6 @@
 //! The checksum, format version and feature flags around every JSON file of the log.
 
+use bytes::Bytes;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
@@ -28,10 +29,20 @@ pub(crate) struct Opened<T> {
 }
 
 pub(crate) fn seal(body: &impl Serialize) -> Result<Vec<u8>> {
+    seal_with_lines(body, &[])
+}
+
+/// The lines follow the envelope's own, and its checksum covers them.
+pub(super) fn seal_with_lines(body: &impl Serialize, lines: &[Bytes]) -> Result<Vec<u8>> {
     let envelope = Envelope { format: FORMAT, reader_features: vec![], writer_features: vec![], body };
     // The envelope's own opening brace lands where the prefix has its comma.
     let mut out = vec![0; PREFIX_LEN - 1];
     serde_json::to_writer(&mut out, &envelope).map_err(|error| Error::invalid(error.to_string()))?;
+    out.reserve(lines.iter().map(|line| line.len() + 1).sum());
+    for line in lines {
+        out.push(b'\n');
+        out.extend_from_slice(line);
+    }
     let prefix = prefix_for(&out[PREFIX_LEN..]);
     out[..PREFIX_LEN].copy_from_slice(&prefix);
     Ok(out)
@@ -42,7 +53,8 @@ pub(crate) fn open<T: DeserializeOwned>(bytes: &[u8]) -> Result<Opened<T>> {
         Some((prefix, rest)) if prefix == prefix_for(rest) => {}
         _ => return Err(Error::corrupt("its checksum does not match")),
     }
-    let text = std::str::from_utf8(bytes).map_err(|error| Error::corrupt(error.to_string()))?;
+    let first_line = &bytes[..memchr::memchr(b'\n', bytes).unwrap_or(bytes.len())];
+    let text = std::str::from_utf8(first_line).map_err(|error| Error::corrupt(error.to_string()))?;
     match serde_json::from_str::<Envelope<T>>(text) {
         Ok(envelope) => {
             envelope.check_readable()?;

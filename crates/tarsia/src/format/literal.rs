@@ -14,7 +14,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD as BASE64;
 use serde::{Deserialize, Serialize};
 
-use super::types;
+use super::{Stats, types};
 use crate::{Error, Result, arrays};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -61,6 +61,10 @@ impl Literal {
             None => Ok(new_null_array(data_type, 1)),
             Some(value) => arrays::convert(&self.decode(value)?, data_type),
         }
+    }
+
+    pub fn stats(&self) -> Stats {
+        self.to_array(&self.data_type).map_or(Stats::UNKNOWN, |value| Stats::of(&value))
     }
 
     fn decode(&self, value: &str) -> Result<ArrayRef> {

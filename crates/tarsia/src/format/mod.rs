@@ -1,6 +1,7 @@
 //! The plain data types of `format-spec.md`. Nothing here does I/O.
 
 mod check;
+mod checkpoint;
 mod derived;
 pub(crate) mod envelope;
 mod literal;
@@ -8,6 +9,8 @@ mod partition;
 mod record;
 mod schema;
 mod segment;
+mod segments;
+mod shelf;
 mod state;
 mod stats;
 pub(crate) mod types;
@@ -23,5 +26,7 @@ pub(crate) use schema::{Field, FieldId, Schema, fold_case};
 pub(crate) use segment::{
     Deletes, FieldRuns, FileRef, LOGGED_BOUNDS, Layer, RowId, RowMap, Segment, SegmentId, Slice,
 };
+pub(crate) use segments::Segments;
+pub(crate) use shelf::Shelf;
 pub(crate) use state::{Definition, State};
 pub(crate) use stats::{Bound, Stats};

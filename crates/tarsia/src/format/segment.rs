@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use serde::{Deserialize, Serialize};
 
-use super::{FieldId, Literal, Stats};
+use super::{Field, FieldId, Literal, Stats};
 use crate::Result;
 
 pub(crate) type SegmentId = u32;
@@ -181,9 +182,21 @@ impl Segment {
         self.layers.get(&field).map_or(&[], |stack| stack)
     }
 
-    /// What the log knows about one column of the base file.
-    pub fn logged_stats(&self, column: u32) -> Result<Stats> {
-        self.bounds.split(',').nth(column as usize).map_or(Ok(Stats::UNKNOWN), Stats::from_text)
+    /// What the log alone says about a field's values.
+    pub fn logged_stats(&self, field: &Field) -> Stats {
+        let parse = |text| Stats::from_text(text).unwrap_or(Stats::UNKNOWN);
+        let of = |value: Result<ArrayRef>| value.map_or(Stats::UNKNOWN, |value| Stats::of(&value));
+        let layers = self.stack(field.id);
+        let below = match self.fields.column_of(field.id) {
+            _ if layers.first().is_some_and(Layer::covers_all) => Stats::EMPTY,
+            Some(column) => self.bounds.split(',').nth(column as usize).map_or(Stats::UNKNOWN, parse),
+            None => of(field.default_value()),
+        };
+        let each = layers.iter().map(|layer| match layer {
+            Layer::Dense(slice) | Layer::Patch(slice) => parse(&slice.bounds),
+            Layer::Constant(value) => of(value.to_array(&field.stored_type())),
+        });
+        each.fold(below, Stats::union)
     }
 
     /// The path and size of every file that the segment needs, with repeats.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Action, Field, FieldId, Fold, Generated, Layer, PartitionField, Record, RowMap, Schema, Segment,
-    SegmentId, Tracker,
+    SegmentId, Segments, Tracker,
 };
 use crate::{Error, Result};
 
@@ -42,7 +42,7 @@ impl Definition {
     }
 }
 
-/// The contents of a checkpoint.
+/// One version.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct State {
     pub version: u64,
@@ -53,8 +53,8 @@ pub(crate) struct State {
     pub table_id: String,
     pub name: String,
     pub definition: Definition,
-    /// By ascending id.
-    pub segments: Vec<Arc<Segment>>,
+    #[serde(skip)]
+    pub segments: Segments,
     pub next_field: FieldId,
     pub next_segment: SegmentId,
     /// Untagged versions below this one have been vacuumed.
@@ -64,6 +64,9 @@ pub(crate) struct State {
     pub row_maps: Vec<Arc<RowMap>>,
     /// Callers' request ids, with the version that each made.
     pub requests: Arc<VecDeque<(String, u64)>>,
+    /// How many actions and folds a reader applies to the last checkpoint.
+    #[serde(skip)]
+    pub steps: usize,
     /// What a writer must understand, gathered from the files that this state was read from.
     #[serde(skip)]
     pub writer_features: Vec<String>,
@@ -84,12 +87,12 @@ impl State {
         self.schema().find(name).ok_or_else(unknown)
     }
 
-    pub fn segment(&self, id: SegmentId) -> Option<&Arc<Segment>> {
-        self.index_of(id).ok().map(|index| &self.segments[index])
+    pub fn segment(&self, id: SegmentId) -> Result<Option<&Arc<Segment>>> {
+        self.segments.get(id)
     }
 
     pub fn live_rows(&self) -> u64 {
-        self.segments.iter().map(|segment| u64::from(segment.live_rows())).sum()
+        self.segments.live_rows()
     }
 
     /// Fails if vacuum may have deleted files of `version`.
@@ -104,9 +107,9 @@ impl State {
     }
 
     /// The path and size of every file that this version needs, with repeats.
-    pub fn files(&self) -> impl Iterator<Item = (&Arc<str>, u64)> {
+    pub fn files(&self) -> Result<impl Iterator<Item = (&Arc<str>, u64)>> {
         let maps = self.row_maps.iter().map(|map| (&map.file.path, map.file.size));
-        self.segments.iter().flat_map(|segment| segment.files()).chain(maps)
+        Ok(self.segments.all()?.into_iter().flat_map(|segment| segment.files()).chain(maps))
     }
 
     /// Moves on to the version that `record` made.
@@ -131,6 +134,8 @@ impl State {
             requests.push_back((request.clone(), record.version));
             requests.drain(..requests.len().saturating_sub(REMEMBERED_REQUESTS));
         }
+        let steps = self.steps + record.actions.len() + record.folds.len();
+        self.steps = if record.checkpoint == record.version { 0 } else { steps };
         self.txn.clone_from(&record.txn);
         (self.version, self.time, self.checkpoint) = (record.version, record.time, record.checkpoint);
     }
@@ -159,20 +164,20 @@ impl State {
             Action::DropField(id) => {
                 self.edit_fields(|fields| fields.retain(|field| field.id != *id))?;
                 self.definition.generated.retain(|generated| generated.field != *id);
-                self.drop_trackers(|tracker| tracker.output == *id || tracker.inputs.contains(id));
-                self.drop_layers(*id);
+                self.drop_trackers(|tracker| tracker.output == *id || tracker.inputs.contains(id))?;
+                self.drop_layers(*id)?;
                 self.definition.check(self.next_field)?;
             }
             Action::Generate(generated) => {
                 self.definition.generate(generated)?;
-                self.drop_trackers(|tracker| tracker.output == generated.field);
+                self.drop_trackers(|tracker| tracker.output == generated.field)?;
                 self.definition.check(self.next_field)?;
             }
             Action::Track(tracker) => {
                 if tracker.done.id < self.next_field {
                     return Err(Error::corrupt("a field id is used twice"));
                 }
-                self.drop_trackers(|old| old.output == tracker.output);
+                self.drop_trackers(|old| old.output == tracker.output)?;
                 self.definition.trackers.push(tracker.clone());
                 self.next_field = tracker.done.id.saturating_add(1);
                 self.definition.check(self.next_field)?;
@@ -186,19 +191,13 @@ impl State {
             Action::SetProperties(properties) => self.definition.properties.extend(properties.clone()),
             Action::AddSegment(segment) => self.add_segment(segment)?,
             Action::AddLayers { segment, layers } => self.add_layers(*segment, layers)?,
-            Action::Delete { segment, deletes, .. } => {
-                let index = self.index_of(*segment)?;
-                match deletes {
-                    Some(_) => {
-                        Arc::make_mut(&mut self.segments[index]).deletes.clone_from(deletes);
-                        self.segments[index].check_base()?;
-                    }
-                    None => drop(self.segments.remove(index)),
-                }
-            }
+            Action::Delete { segment, deletes: None, .. } => self.segments.remove(*segment)?,
+            Action::Delete { segment, deletes, .. } => self.segments.edit(*segment, |segment| {
+                segment.deletes.clone_from(deletes);
+                segment.check_base()
+            })?,
             Action::Rewrite { from, into, map } => {
-                from.iter().try_for_each(|id| self.index_of(*id).map(drop))?;
-                self.segments.retain(|segment| from.binary_search(&segment.id).is_err());
+                from.iter().try_for_each(|id| self.segments.remove(*id))?;
                 into.iter().try_for_each(|segment| self.add_segment(segment))?;
                 let into = into.iter().map(|segment| (segment.id, segment.rows)).collect();
                 let (file, from) = (map.clone(), from.clone());
@@ -206,8 +205,11 @@ impl State {
             }
             Action::Restore { version: restored, definition, segments } => {
                 self.check_kept(*restored)?;
-                (self.definition, self.segments) = (definition.clone(), segments.clone());
-                self.check_contents()?;
+                (self.definition, self.segments) = (definition.clone(), Segments::default());
+                self.definition.check(self.next_field)?;
+                let next_segment = std::mem::take(&mut self.next_segment);
+                segments.iter().try_for_each(|segment| self.add_segment(segment))?;
+                self.next_segment = self.next_segment.max(next_segment);
                 self.undo_rewrites(*restored, version);
             }
             Action::Tag { name, version } => {
@@ -229,19 +231,20 @@ impl State {
     }
 
     /// Where the layers that `fold` replaces lie, if they are still there and adjacent.
-    pub fn locate(&self, fold: &Fold) -> Option<usize> {
-        let stack = self.segment(fold.segment)?.stack(fold.field);
-        let at = stack.windows(fold.replaces.len().max(1)).position(|run| run == fold.replaces)?;
-        (at == 0 || !fold.with.covers_all()).then_some(at)
+    pub fn locate(&self, fold: &Fold) -> Result<Option<usize>> {
+        let stack = self.segment(fold.segment)?.map_or(&[][..], |segment| segment.stack(fold.field));
+        let at = stack.windows(fold.replaces.len().max(1)).position(|run| run == fold.replaces);
+        Ok(at.filter(|&at| at == 0 || !fold.with.covers_all()))
     }
 
     pub fn fold(&mut self, fold: &Fold) -> Result<()> {
-        let at = self.locate(fold).ok_or_else(|| Error::corrupt("a fold names unknown layers"))?;
-        let index = self.index_of(fold.segment)?;
-        self.segments[index].check_layer(&fold.with)?;
-        let stack = Arc::make_mut(&mut self.segments[index]).layers.entry(fold.field).or_default();
-        Arc::make_mut(stack).splice(at..at + fold.replaces.len(), [fold.with.clone()]);
-        Ok(())
+        let at = self.locate(fold)?.ok_or_else(|| Error::corrupt("a fold names unknown layers"))?;
+        self.segments.edit(fold.segment, |segment| {
+            segment.check_layer(&fold.with)?;
+            let stack = segment.layers.entry(fold.field).or_default();
+            Arc::make_mut(stack).splice(at..at + fold.replaces.len(), [fold.with.clone()]);
+            Ok(())
+        })
     }
 
     /// Adds the row maps that lead back to the addresses of the version `restored`.
@@ -264,54 +267,53 @@ impl State {
 
     fn start_over(&mut self, table_id: &str, definition: Definition) {
         (self.table_id, self.definition) = (table_id.into(), definition);
-        self.segments.clear();
-    }
-
-    fn index_of(&self, id: SegmentId) -> Result<usize> {
-        let found = self.segments.binary_search_by_key(&id, |segment| segment.id);
-        found.map_err(|_| Error::corrupt(format!("there is no segment {id}")))
+        self.segments = Segments::default();
     }
 
     fn add_segment(&mut self, segment: &Arc<Segment>) -> Result<()> {
         if segment.id < self.next_segment || segment.id == SegmentId::MAX {
             return Err(Error::corrupt(format!("segment id {} is not free", segment.id)));
         }
-        segment.check(&self.definition)?;
+        segment.check(self.definition.partition_by.len())?;
         self.next_segment = segment.id + 1;
-        self.segments.push(segment.clone());
-        Ok(())
+        self.segments.push(segment.clone())
     }
 
     fn add_layers(&mut self, segment: SegmentId, layers: &[(FieldId, Layer)]) -> Result<()> {
-        let index = self.index_of(segment)?;
-        let segment = Arc::make_mut(&mut self.segments[index]);
-        for (field, layer) in layers {
-            segment.check_layer(layer)?;
-            if self.definition.stored_field(*field).is_none() {
-                return Err(Error::corrupt(format!("a layer of field {field} does not fit")));
+        self.segments.edit(segment, |segment| {
+            for (field, layer) in layers {
+                segment.check_layer(layer)?;
+                if self.definition.stored_field(*field).is_none() {
+                    return Err(Error::corrupt(format!("a layer of field {field} does not fit")));
+                }
+                let stack = segment.layers.entry(*field).or_default();
+                if layer.covers_all() {
+                    *stack = Arc::default();
+                }
+                Arc::make_mut(stack).push(layer.clone());
             }
-            let stack = segment.layers.entry(*field).or_default();
-            if layer.covers_all() {
-                *stack = Arc::default();
-            }
-            Arc::make_mut(stack).push(layer.clone());
+            Ok(())
+        })
+    }
+
+    fn drop_layers(&mut self, field: FieldId) -> Result<()> {
+        let layered = self.segments.choose(|_| true, |segment| segment.layers.contains_key(&field))?;
+        for id in layered.iter().map(|segment| segment.id).collect::<Vec<_>>() {
+            self.segments.edit(id, |segment| {
+                segment.layers.remove(&field);
+                Ok(())
+            })?;
         }
         Ok(())
     }
 
-    fn drop_layers(&mut self, field: FieldId) {
-        for segment in self.segments.iter_mut().filter(|segment| segment.layers.contains_key(&field)) {
-            Arc::make_mut(segment).layers.remove(&field);
-        }
-    }
-
-    fn drop_trackers(&mut self, chosen: impl Fn(&Tracker) -> bool) {
+    fn drop_trackers(&mut self, chosen: impl Fn(&Tracker) -> bool) -> Result<()> {
         let dropped: Vec<_> = self.definition.trackers.extract_if(.., |tracker| chosen(tracker)).collect();
-        dropped.iter().for_each(|tracker| self.drop_layers(tracker.done.id));
+        dropped.iter().try_for_each(|tracker| self.drop_layers(tracker.done.id))
     }
 
     fn note_fields(&mut self) -> Result<()> {
-        let after_last = self.schema().fields().last().map_or(0, |field| field.id.saturating_add(1));
+        let after_last = self.schema().ids().last().map_or(0, |id| id.saturating_add(1));
         self.next_field = self.next_field.max(after_last);
         self.definition.check(self.next_field)
     }

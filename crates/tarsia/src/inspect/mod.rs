@@ -110,9 +110,9 @@ impl Snapshot {
     }
 
     /// The data files that this version needs, by path.
-    pub fn files(&self) -> Vec<FileInfo> {
+    pub fn files(&self) -> Result<Vec<FileInfo>> {
         let mut files = BTreeMap::new();
-        for (path, bytes) in self.state.files() {
+        for (path, bytes) in self.state.files()? {
             let kind =
                 path.split('/').next().filter(|folder| !folder.is_empty()).unwrap_or("adopted").to_owned();
             files.entry(path).or_insert_with(|| FileInfo {
@@ -124,7 +124,7 @@ impl Snapshot {
             });
         }
         let mut supplied = HashSet::default();
-        for segment in &self.state.segments {
+        for segment in self.state.segments.all()? {
             for (path, _) in segment.files() {
                 let users = files.get_mut(path).map(|file| &mut file.segments);
                 users
@@ -141,7 +141,7 @@ impl Snapshot {
                 }
             }
         }
-        files.into_values().collect()
+        Ok(files.into_values().collect())
     }
 
     /// Each column's layers and bytes. It reads the page map of every base file.
@@ -162,7 +162,7 @@ impl Snapshot {
             info.pending_rows = self.pending_rows(&info.name).await?;
         }
         let files = Files::new(&self.store);
-        for segment in &self.state.segments {
+        for segment in self.state.segments.all()? {
             let mut keep_open = None;
             for (field, info) in fields.iter().zip(&mut columns) {
                 let stack = segment.stack(field.id);
@@ -193,7 +193,7 @@ impl Snapshot {
     /// A time partition's value is its `_PARTITIONTIME`.
     pub fn partitions(&self) -> Result<RecordBatch> {
         let (mut groups, mut by_value) = (Vec::<Vec<&Arc<Segment>>>::new(), HashMap::default());
-        for segment in &self.state.segments {
+        for segment in self.state.segments.all()? {
             let index = *by_value.entry(&segment.partition).or_insert(groups.len());
             groups.resize(groups.len().max(index + 1), Vec::new());
             groups[index].push(segment);

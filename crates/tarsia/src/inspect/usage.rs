@@ -26,20 +26,20 @@ impl Table {
         let latest = self.existing().await?;
         // One sidecar often serves many segments. It is shared only if they use the same rows of it.
         let (mut used, mut shared) = (HashSet::default(), HashSet::default());
-        for segment in &latest.segments {
+        for segment in latest.segments.all()? {
             let slices = segment.layers.values().flat_map(|stack| stack.iter()).filter_map(Layer::slice);
             let slices = slices.map(|slice| (&slice.file.path, slice.column, slice.start));
             let parts = slices.chain([(&segment.base.path, 0, 0)]).collect::<HashSet<_>>();
             shared.extend(parts.into_iter().filter(|part| !used.insert(*part)).map(|(path, ..)| path));
         }
-        let mut counted: HashMap<_, _> = latest.files().map(|(path, size)| (path.clone(), size)).collect();
+        let mut counted: HashMap<_, _> = latest.files()?.map(|(path, size)| (path.clone(), size)).collect();
         let mut usage = ByteUsage::default();
         for (path, size) in &counted {
             *if shared.contains(path) { &mut usage.shared } else { &mut usage.live } += size;
         }
         for &version in latest.tags.values().collect::<HashSet<_>>() {
             let tagged = log::at(&self.store, &latest, version).await?;
-            let new = tagged.files().filter(|&(path, size)| counted.insert(path.clone(), size).is_none());
+            let new = tagged.files()?.filter(|&(path, size)| counted.insert(path.clone(), size).is_none());
             usage.tagged += new.map(|(_, size)| size).sum::<u64>();
         }
         for folder in FOLDERS {

@@ -117,8 +117,9 @@ impl Verifier<'_> {
     }
 
     async fn check_version(&mut self, state: &State) -> Result<()> {
-        let mut sound = true;
-        for segment in &state.segments {
+        let segments = self.note(state.segments.all())?;
+        let mut sound = segments.is_some();
+        for segment in segments.unwrap_or_default() {
             if self.segments.get(&segment.id).is_none_or(|(checked, _)| !Arc::ptr_eq(checked, segment)) {
                 let verdict = self.check_segment(state, segment).await?;
                 self.segments.insert(segment.id, (segment.clone(), verdict));

@@ -29,23 +29,6 @@ use crate::{Result, arrays};
 /// A patch up to this size is decoded once per scan, not page by page for each batch.
 const HELD_PATCH_BYTES: u64 = 2 << 20;
 
-/// What the log alone says about a field's values in a segment.
-pub(crate) fn logged_stats(segment: &Segment, field: &Field) -> Result<Stats> {
-    let layers = segment.stack(field.id);
-    let mut stats = match segment.fields.column_of(field.id) {
-        _ if layers.first().is_some_and(Layer::covers_all) => Stats::EMPTY,
-        Some(column) => segment.logged_stats(column)?,
-        None => Stats::of(&field.default_value()?),
-    };
-    for layer in layers {
-        stats = stats.union(match layer {
-            Layer::Dense(slice) | Layer::Patch(slice) => Stats::from_text(&slice.bounds)?,
-            Layer::Constant(value) => Stats::of(&value.to_array(&field.stored_type())?),
-        });
-    }
-    Ok(stats)
-}
-
 type SharedPositions = Arc<OnceCell<ScalarBuffer<u32>>>;
 
 /// Opens the stacks of one segment. Fields that were patched together share their positions.

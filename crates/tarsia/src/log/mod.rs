@@ -20,9 +20,11 @@ use crate::{Error, ErrorKind, Result};
 
 pub(crate) const FOLDER: &str = "_log";
 const HINT: &str = "_log/latest.json";
-const CHECKPOINT_SUFFIX: &str = ".checkpoint.json";
+const CHECKPOINT_SUFFIX: &str = ".checkpoint.jsonl";
 /// The fewest versions between checkpoints.
 const CHECKPOINT_INTERVAL: u64 = 32;
+/// A checkpoint may write this many segments for each action or fold that it saves its readers.
+const SEGMENTS_PER_STEP: usize = 8;
 const RECORDS_IN_FLIGHT: usize = 128;
 const PUT_ATTEMPTS: u32 = 5;
 
@@ -124,25 +126,24 @@ pub(crate) async fn read_record(store: &Store, version: u64) -> Result<Option<(A
 
 pub(crate) async fn read_checkpoint(store: &Store, version: u64) -> Result<State> {
     let path = LogFile::Checkpoint(version).path(store);
-    match read::<State>(store, &path).await?.ok_or_else(|| Error::missing_file(&path))?.0 {
-        Opened { body, writer_features } if body.version == version => {
-            body.check().map_err(|error| error.in_file(&path))?;
-            Ok(State { writer_features, ..body })
-        }
+    let bytes = store.storage.get(&path).await?.ok_or_else(|| Error::missing_file(&path))?;
+    match State::from_checkpoint(&bytes, &path).map_err(|error| error.in_file(&path))? {
+        state if state.version == version => Ok(state),
         _ => Err(Error::corrupt("it holds another version").in_file(&path)),
     }
 }
 
-/// Whether the version after `state` gets a checkpoint. A larger table gets them less often, so
-/// that their cost per commit stays level, but the records since one take two round trips at most.
+/// Whether the version after `state` gets a checkpoint. Small changes to a large table get them less
+/// often, so that their cost per commit stays level, but the records since one take two round trips at most.
 pub(crate) fn checkpoint_due(state: &State) -> bool {
-    let interval = (state.segments.len() as u64 / 4).clamp(CHECKPOINT_INTERVAL, 2 * RECORDS_IN_FLIGHT as u64);
-    state.version + 1 - state.checkpoint >= interval
+    let records = state.version + 1 - state.checkpoint;
+    records >= 2 * RECORDS_IN_FLIGHT as u64
+        || records >= CHECKPOINT_INTERVAL && state.steps * SEGMENTS_PER_STEP >= state.segments.len()
 }
 
 pub(crate) async fn write_checkpoint(store: &Store, state: &State) -> Result<()> {
     let path = LogFile::Checkpoint(state.version).path(store);
-    store.storage.put(&path, envelope::seal(state)?.into(), Put::Replace).await.map(drop)
+    store.storage.put(&path, state.to_checkpoint()?.into(), Put::Replace).await.map(drop)
 }
 
 /// Writes the shortcuts to a version just committed. They may fail: the commit stands.

@@ -91,7 +91,7 @@ impl Transaction {
             return refuse("the table is clustered by it");
         } else if let Some(reader) = reader_of(&state, field) {
             return refuse(&reader);
-        } else if state.schema().fields().len() == 1 {
+        } else if state.schema().ids().len() == 1 {
             return refuse("it is the table's only column");
         }
         self.perform("DROP COLUMN", [Action::DropField(field.id)])

@@ -221,7 +221,7 @@ impl Transaction {
         if done.is_empty() && lock(worker).failure.is_some() {
             return Ok(());
         } else if !done.is_empty() {
-            txn.store_results(&fields, &done).await?;
+            txn.store_results(&fields, &done, spec.filter.is_all()).await?;
         } else if spec.outputs.iter().all(|(_, data_type)| data_type.is_some()) {
             txn.prepare_outputs(spec, &[], &input_ids)?;
         }
@@ -311,7 +311,8 @@ impl Transaction {
         assigned_fields(&self.draft.state, spec.outputs.iter().map(|(name, _)| name.as_str()))
     }
 
-    async fn store_results(&mut self, fields: &[Field], done: &[Piece]) -> Result<()> {
+    /// `unfiltered` says that each piece's target was all the pending rows of its segment.
+    async fn store_results(&mut self, fields: &[Field], done: &[Piece], unfiltered: bool) -> Result<()> {
         let (before, mut writer, mut targets) =
             (self.draft.clone(), LayerWriter::new(&self.staging, fields.to_vec()), Vec::new());
         for pieces in done.chunk_by(|a, b| a.segment.id == b.segment.id) {
@@ -324,7 +325,10 @@ impl Transaction {
                     pieces.iter().flat_map(|piece| piece.rows.to_buffer().to_vec()).collect::<Vec<_>>(),
                 )
             };
-            targets.push(if rows == segment.live_rows() as usize {
+            // A segment with nothing left to do is marked in the log alone.
+            let is_finished =
+                rows == segment.live_rows() as usize || unfiltered && rows == pieces[0].target_len;
+            targets.push(if is_finished {
                 Target::live(segment)
             } else {
                 Target::exactly(segment, positions())
@@ -333,7 +337,7 @@ impl Transaction {
         self.add_layers(writer.finish().await?)?;
         let trackers = fields.iter().filter_map(|field| before.state.definition.tracker(field.id));
         let flags = trackers.map(|tracker| (tracker.done.clone(), Source::Constant(flag(true)))).collect();
-        let rows = self.assign(flags, &Columns::default(), at_hand(targets)).await?;
-        self.finish_update(before, fields, rows).await
+        self.assign(flags, &Columns::default(), at_hand(targets)).await?;
+        self.finish_update(before, fields, done.iter().map(|piece| piece.rows.len() as u64).sum()).await
     }
 }

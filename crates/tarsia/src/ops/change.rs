@@ -226,7 +226,7 @@ impl Addresses {
     async fn resolve(&mut self, address: RowId) -> Result<Option<(u32, u32)>> {
         let Some(now) = self.translator.translate(address).await? else { return Ok(None) };
         let segment =
-            self.state.segment(now.segment()).ok_or_else(|| unknown_address(&self.state, address))?;
+            self.state.segment(now.segment())?.ok_or_else(|| unknown_address(&self.state, address))?;
         if !self.by_id.contains_key(&segment.id) {
             let (deleted, claimed) =
                 (bitmap::read(&self.store, segment).await?, vec![0; (segment.rows as usize).div_ceil(64)]);

@@ -36,15 +36,15 @@ impl Transaction {
         &self,
         predicate: Option<Arc<Predicate>>,
     ) -> Result<BoxStream<'static, Result<Target>>> {
-        self.matching_among(self.draft.state.segments.iter(), predicate)
+        self.matching_among(Predicate::segments(predicate.as_deref(), &self.draft.state)?, predicate)
     }
 
-    pub(super) fn matching_among<'a>(
+    pub(super) fn matching_among(
         &self,
-        segments: impl Iterator<Item = &'a Arc<Segment>>,
+        segments: Vec<&Arc<Segment>>,
         predicate: Option<Arc<Predicate>>,
     ) -> Result<BoxStream<'static, Result<Target>>> {
-        let (state, all) = (self.state(), segments.map(Target::live).collect::<Vec<_>>());
+        let (state, all) = (self.state(), segments.into_iter().map(Target::live).collect::<Vec<_>>());
         let Some(predicate) = predicate else { return Ok(at_hand(all)) };
         if predicate.is_on_partition_values() {
             let mut passing = Vec::new();
@@ -84,7 +84,7 @@ impl Transaction {
         let (state, store) = (self.state(), self.store().clone());
         let mut merging = Vec::with_capacity(sets.len());
         for (id, positions) in sets {
-            let (Some(segment), store) = (state.segment(id), &store) else { continue };
+            let (Some(segment), store) = (state.segment(id)?, &store) else { continue };
             merging.push(async move {
                 let Some(positions) = positions else { return Ok((segment, None)) };
                 let deleted = positions | bitmap::read(store, segment).await?;
@@ -113,8 +113,7 @@ impl Transaction {
             deletes: Some(deletes),
             moved,
         }));
-        // From the back, so that removing many segments does not shift the rest each time.
-        actions.into_iter().rev().try_for_each(|action| self.push(action))?;
+        actions.into_iter().try_for_each(|action| self.push(action))?;
         Ok(state.live_rows() - self.draft.state.live_rows())
     }
 }

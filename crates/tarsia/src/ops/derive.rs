@@ -137,7 +137,7 @@ impl Transaction {
         self.push(generation.action(&self.state(), column)?)?;
         let (state, before) = (self.state(), self.draft.clone());
         let field = state.field(column)?;
-        let targets = state.segments.iter().map(Target::live).collect();
+        let targets = state.segments.all()?.into_iter().map(Target::live).collect();
         if let Some(generated) = state.definition.generation(field.id) {
             self.recompute(generated, targets).await?;
         }
@@ -151,12 +151,12 @@ impl Transaction {
         for generated in &definition.generated {
             let sets = self.rows_written(first, |field| generated.reads(field)).await?;
             if !sets.is_empty() {
-                self.recompute(generated, self.targets_of(&sets)).await?;
+                self.recompute(generated, self.targets_of(&sets)?).await?;
             }
         }
         for tracker in &definition.trackers {
             let sets = self.rows_written(first, |field| tracker.inputs.contains(&field)).await?;
-            self.mark_pending(&tracker.done, self.targets_of(&sets)).await?;
+            self.mark_pending(&tracker.done, self.targets_of(&sets)?).await?;
         }
         Ok(())
     }
@@ -180,14 +180,14 @@ impl Transaction {
         .map(drop)
     }
 
-    pub(super) fn targets_of(&self, sets: &RowSets) -> Vec<Target> {
-        let target = |(id, positions): &(_, Option<RoaringBitmap>)| {
-            Some(Target {
-                rows: positions.as_ref().map(Rows::from_bitmap),
-                ..Target::live(self.draft.state.segment(*id)?)
-            })
-        };
-        sets.iter().filter_map(target).collect()
+    pub(super) fn targets_of(&self, sets: &RowSets) -> Result<Vec<Target>> {
+        let mut targets = Vec::with_capacity(sets.len());
+        for (id, positions) in sets {
+            let target =
+                |segment| Target { rows: positions.as_ref().map(Rows::from_bitmap), ..Target::live(segment) };
+            targets.extend(self.draft.state.segment(*id)?.map(target));
+        }
+        Ok(targets)
     }
 
     /// The rows that layers of the chosen fields have covered since the action `first`.
@@ -203,7 +203,7 @@ impl Transaction {
             let Some((_, layer)) = layers.iter().find(|(field, _)| chosen(*field)) else { continue };
             match (
                 layer,
-                self.draft.state.segment(*segment),
+                self.draft.state.segment(*segment)?,
                 sets.entry(*segment).or_insert(Some(RoaringBitmap::new())),
             ) {
                 (Layer::Patch(patch), Some(segment), Some(set)) => {

@@ -20,6 +20,14 @@ const DENSE_SHARE: u64 = 8;
 const MANY_FILES: usize = 8;
 const SMALL_LAYER_BYTES: u64 = 16 << 20;
 
+/// Whether a segment's base file is also another's.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Shared {
+    No,
+    WithOlder,
+    WithNewer,
+}
+
 /// How to fold one stack. Fields with equal recipes throughout are folded into one file.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Recipe {
@@ -63,16 +71,18 @@ impl Transaction {
                 written.extend(layers.iter().map(|(field, _)| (*segment, *field)));
             }
         }
-        let due = written.into_iter().filter_map(|(id, field)| {
-            let segment = self.draft.state.segment(id)?;
-            Some((field, id, when_due(segment, segment.stack(field))?))
-        });
-        self.fold(due.collect()).await
+        let mut due = Vec::new();
+        for (id, field) in written {
+            let recipe =
+                self.draft.state.segment(id)?.and_then(|segment| when_due(segment, segment.stack(field)));
+            due.extend(recipe.map(|recipe| (field, id, recipe)));
+        }
+        self.fold(due).await
     }
 
-    /// Folds every stack of these segments that would read faster for it. The dense layers of a
-    /// segment that shares files with another are left alone, so that they go on being shared.
-    pub(super) async fn fold_segments(&mut self, segments: &[(Arc<Segment>, bool)]) -> Result<()> {
+    /// Folds every stack of these segments that would read faster for it. What segments share stays
+    /// shared, but for a well-patched column of the newest clone: its dense layer serves the clones to come.
+    pub(super) async fn fold_segments(&mut self, segments: &[(&Arc<Segment>, Shared)]) -> Result<()> {
         let mut plan = Vec::new();
         for (segment, shared) in segments {
             fn small_dense(stack: &[Layer]) -> Option<&Arc<str>> {
@@ -87,7 +97,9 @@ impl Transaction {
             for (&field, stack) in &segment.layers {
                 let rows = patch_rows(stack);
                 let well_covered = rows.iter().sum::<u64>() * DENSE_SHARE >= segment.rows.into();
-                if !shared && (well_covered || scattered && small_dense(stack).is_some()) {
+                if well_covered && *shared != Shared::WithNewer
+                    || *shared == Shared::No && scattered && small_dense(stack).is_some()
+                {
                     plan.push((field, segment.id, Recipe::Dense));
                 } else if rows.len() >= 2 {
                     plan.push((field, segment.id, newest_patches(stack, rows.len())));
@@ -122,10 +134,12 @@ impl Transaction {
     ) -> Result<Vec<Fold>> {
         let (state, files) = (self.state(), Files::new(self.store()));
         let ids: Vec<_> = fields.iter().map(|field| field.id).collect();
-        let work =
-            recipes.iter().filter_map(|(id, recipe)| Some((state.segment(*id)?.clone(), recipe.clone())));
-        let work: Vec<_> =
-            work.map(|(segment, recipe)| target(files.clone(), segment, ids.clone(), recipe)).collect();
+        let mut work = Vec::with_capacity(recipes.len());
+        for (id, recipe) in &recipes {
+            let target =
+                |segment: &Arc<Segment>| target(files.clone(), segment.clone(), ids.clone(), recipe.clone());
+            work.extend(state.segment(*id)?.map(target));
+        }
         let targets = stream::iter(work).buffered(self.store().read_ahead());
         let mut pieces = Plan::new(self.store(), &state, Columns::of_fields(fields), None)?.run(targets, Ok);
         let mut writer = LayerWriter::new(&self.staging, fields.to_vec());
@@ -136,7 +150,7 @@ impl Transaction {
         let mut folds = Vec::new();
         for (segment, layers) in writer.finish().await? {
             for (field, with) in layers {
-                let stack = state.segment(segment).map_or(&[][..], |segment| segment.stack(field));
+                let stack = state.segment(segment)?.map_or(&[][..], |segment| segment.stack(field));
                 folds.push(Fold {
                     segment,
                     field,

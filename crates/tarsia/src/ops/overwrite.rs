@@ -56,7 +56,8 @@ impl Transaction {
         let (scope, replaced) =
             if matches!(what, Overwrite::WrittenPartitions) && !state.definition.partition_by.is_empty() {
                 let written: HashSet<_> = segments.iter().map(|segment| segment.partition.clone()).collect();
-                let replaced = state.segments.iter().filter(|segment| written.contains(&segment.partition));
+                let replaced =
+                    state.segments.all()?.into_iter().filter(|segment| written.contains(&segment.partition));
                 let replaced = replaced.map(|segment| (segment.id, None)).collect();
                 (Scope::Listed(written), replaced)
             } else {
@@ -68,7 +69,7 @@ impl Transaction {
         txn.draft.report.rows_changed += inserted;
 
         if predicate.is_some() {
-            let added = txn.draft.state.segments.iter().filter(|segment| segment.id >= state.next_segment);
+            let added = txn.draft.state.segments.from(state.next_segment)?;
             let passing = txn
                 .matching_among(added, predicate)?
                 .try_fold(0, |rows, target| async move { Ok(rows + target.len() as u64) });

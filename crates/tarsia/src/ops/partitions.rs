@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::format::{FieldId, Layer, Literal, Segment, SegmentId, State};
 use crate::partition::Partitioning;
-use crate::scan::Target;
+use crate::scan::{Predicate, Target};
 use crate::snapshot::{Read, Scope};
 use crate::{Error, Filter, Result, Transaction, Value, cast, col};
 
@@ -65,13 +65,18 @@ impl Transaction {
                 "a clone names the same partition columns on both sides, with different values",
             ));
         }
-        let inside = |named: &[Named]| -> Vec<Arc<Segment>> {
+        let predicate = |values| Predicate::bind(&Filter::partition(values), &state);
+        let inside = |values, named: &[Named]| -> Result<Vec<Arc<Segment>>> {
             let holds = |segment: &&Arc<Segment>| {
                 named.iter().all(|(index, _, value)| segment.partition[*index] == *value)
             };
-            state.segments.iter().filter(holds).cloned().collect()
+            Ok(Predicate::segments(predicate(values)?.as_deref(), &state)?
+                .into_iter()
+                .filter(holds)
+                .cloned()
+                .collect())
         };
-        let (originals, replaced) = (inside(&source), inside(&target));
+        let (originals, replaced) = (inside(from, &source)?, inside(to, &target)?);
         if originals.is_empty() {
             return Err(Error::not_found(format!(
                 "the partition to clone has no rows in table {:?}",
@@ -83,8 +88,7 @@ impl Transaction {
             ));
         }
 
-        let scope =
-            |values| crate::scan::Predicate::bind(&Filter::partition(values), &state).map(Scope::Matching);
+        let scope = |values| predicate(values).map(Scope::Matching);
         let fields = state.definition.stored_fields().map(|field| field.id).collect();
         txn.note_read(Read { fields, scope: scope(from)?, row_wise: false });
         txn.note_read(Read { fields: Vec::new(), scope: scope(to)?, row_wise: false });
@@ -107,8 +111,7 @@ impl Transaction {
     /// Brings up to date what is derived from the partition columns, in the segments from `first` on.
     async fn derive_in_clones(&mut self, first: SegmentId, changed: &[Named]) -> Result<()> {
         let state = self.state();
-        let clones: Vec<_> =
-            state.segments.iter().filter(|segment| segment.id >= first).map(Target::live).collect();
+        let clones: Vec<_> = state.segments.from(first)?.into_iter().map(Target::live).collect();
         let mut fields: Vec<_> = changed.iter().map(|(_, field, _)| *field).collect();
         for generated in &state.definition.generated {
             if fields.contains(&generated.field)
@@ -119,7 +122,7 @@ impl Transaction {
             } else if fields.iter().any(|&field| generated.reads(field)) {
                 self.recompute(
                     generated,
-                    self.targets_of(&clones.iter().map(|clone| (clone.segment.id, None)).collect()),
+                    self.state().segments.from(first)?.into_iter().map(Target::live).collect(),
                 )
                 .await?;
                 fields.push(generated.field);
@@ -140,8 +143,7 @@ impl Transaction {
     /// Deletes the partitions that pass a filter, which may name only partition values.
     pub async fn drop_partitions(&mut self, filter: &Filter) -> Result<()> {
         let mut txn = self.fork("DROP PARTITION");
-        if !crate::scan::Predicate::bind(filter, &txn.state())?
-            .is_some_and(|predicate| predicate.is_on_partition_values())
+        if !Predicate::bind(filter, &txn.state())?.is_some_and(|predicate| predicate.is_on_partition_values())
         {
             return Err(txn.snapshot().not_a_partition_filter());
         }

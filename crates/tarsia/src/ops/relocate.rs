@@ -34,7 +34,7 @@ impl Transaction {
         let (updated, sets) = (self.state(), self.rows_written(before.actions.len(), |_| true).await?);
         let plan =
             Plan::new(self.store(), &updated, Columns::of_fields(updated.definition.stored_fields()), None)?;
-        let (mut pieces, mut appender) = (plan.run_on(self.targets_of(&sets), Ok), Appender::new(self)?);
+        let (mut pieces, mut appender) = (plan.run_on(self.targets_of(&sets)?, Ok), Appender::new(self)?);
         let partitioning = Partitioning::new(&updated.definition)?;
         while let Some(piece) = pieces.try_next().await? {
             appender.arrival = partitioning.time_value(&piece.segment.partition).clone();

@@ -22,8 +22,8 @@ impl Transaction {
 
     async fn try_restore(&mut self, version: u64) -> Result<()> {
         let old = self.version_to_restore(version).await?;
-        let restore =
-            Action::Restore { version, definition: old.definition.clone(), segments: old.segments.clone() };
+        let segments = old.segments.all()?.into_iter().cloned().collect();
+        let restore = Action::Restore { version, definition: old.definition.clone(), segments };
         let changes = version != self.base().version || !self.draft.actions.is_empty();
         self.perform("RESTORE", changes.then_some(restore))
     }
@@ -56,7 +56,7 @@ impl Transaction {
         let predicate = txn.row_wise_snapshot().admit(&Columns::of_fields(&fields), filter)?;
         let mut wanted: HashMap<_, RoaringBitmap> = HashMap::default();
         for (id, positions) in txn.matching_sets(predicate).await? {
-            let Some(segment) = state.segment(id) else { continue };
+            let Some(segment) = state.segment(id)? else { continue };
             wanted.insert(
                 id,
                 match positions {
@@ -68,15 +68,17 @@ impl Transaction {
             );
         }
 
-        let unchanged = |then: &Segment| {
+        let mut targets = Vec::new();
+        for then in old.segments.all()? {
             let same = |now: &Arc<Segment>| {
                 sources.iter().zip(&fields).all(|(source, field)| {
                     source.id == field.id && now.stack(field.id) == then.stack(field.id)
                 })
             };
-            state.segment(then.id).is_some_and(|now| !wanted.contains_key(&now.id) || same(now))
-        };
-        let targets = old.segments.iter().filter(|segment| !unchanged(segment)).map(Target::live).collect();
+            if !state.segment(then.id)?.is_some_and(|now| !wanted.contains_key(&now.id) || same(now)) {
+                targets.push(Target::live(then));
+            }
+        }
         let pieces = Plan::new(txn.store(), &old, Columns::of_fields(&sources), None)?.run_on(targets, Ok);
         let restores = |tracker: &&Tracker| fields.iter().any(|field| field.id == tracker.output);
         let trackers: Vec<_> = state.definition.trackers.iter().filter(restores).collect();
@@ -94,7 +96,7 @@ impl Transaction {
             let mut sets = txn.rows_written(first, |field| field == tracker.output).await?;
             // Rows that changed partition are in new segments.
             sets.extend((state.next_segment..txn.draft.state.next_segment).map(|id| (id, None)));
-            txn.mark_pending(&tracker.done, txn.targets_of(&sets)).await?;
+            txn.mark_pending(&tracker.done, txn.targets_of(&sets)?).await?;
         }
         self.join(txn)
     }

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 
+use super::fold::Shared;
 use super::segments::{SEGMENT_BYTES, SegmentWriter};
 use crate::file::{FileWriter, Kind};
 use crate::format::{Action, Literal, ROW_ID, Segment, SegmentId};
@@ -27,8 +28,8 @@ const GROUP_ROWS_LIMIT: u64 = 1 << 31;
 pub enum Optimize {
     /// Rewrites segments that are small, thinned out by deletes or not yet clustered, and folds the
     /// others' layers. Segments that share files with a clone are not rewritten, but for the
-    /// An adopted file is not copied merely for being small.
-    /// many crumbs that daily inserts leave in the newest clone.
+    /// many crumbs that daily inserts leave in the newest clone. An adopted file is not copied
+    /// merely for being small.
     #[default]
     Auto,
     /// Only folds layers. No row moves.
@@ -75,9 +76,9 @@ impl Transaction {
         if predicate.as_ref().is_some_and(|predicate| !predicate.names_only_partition_columns()) {
             return Err(txn.snapshot().not_a_partition_filter());
         }
-        let sharing = Sharing::new(&state.segments);
-        let is_shared = |segment: &Segment| sharing.is_shared(segment);
-        let chosen = state.segments.iter().filter(|segment| {
+        let all = state.segments.all()?;
+        let sharing = Sharing::new(&all);
+        let chosen = all.iter().copied().filter(|segment| {
             predicate.as_ref().is_none_or(|predicate| predicate.may_match_partition(&segment.partition))
         });
         let chosen: Vec<_> = chosen.collect();
@@ -95,7 +96,7 @@ impl Transaction {
                 || clusters && !segment.clustered
         };
         let candidates = chosen.iter().copied().filter(|segment| match how {
-            Optimize::Auto if is_shared(segment) => sharing.is_worth_copying(segment),
+            Optimize::Auto if sharing.of(segment) != Shared::No => sharing.is_worth_copying(segment),
             Optimize::Auto => is_small(segment) || is_untidy(segment),
             Optimize::Columns => false,
             Optimize::Full => true,
@@ -106,9 +107,11 @@ impl Transaction {
             txn.rewrite(group, sorter).await?;
         }
 
-        let kept = chosen.into_iter().filter(|segment| txn.draft.state.segment(segment.id).is_some());
-        txn.fold_segments(&kept.map(|segment| (segment.clone(), is_shared(segment))).collect::<Vec<_>>())
-            .await?;
+        let mut kept = Vec::new();
+        for segment in chosen {
+            kept.extend(txn.draft.state.segment(segment.id)?.map(|_| (segment, sharing.of(segment))));
+        }
+        txn.fold_segments(&kept).await?;
         self.join(txn)
     }
 
@@ -176,7 +179,7 @@ struct Sharing<'a> {
 }
 
 impl<'a> Sharing<'a> {
-    fn new(segments: &'a [Arc<Segment>]) -> Self {
+    fn new(segments: &[&'a Arc<Segment>]) -> Self {
         let mut sharing = Self { users: HashMap::default(), partitions: HashMap::default() };
         for segment in segments {
             let users = sharing.users.entry(&segment.base.path).or_default();
@@ -190,13 +193,17 @@ impl<'a> Sharing<'a> {
         sharing
     }
 
-    fn is_shared(&self, segment: &Segment) -> bool {
-        self.users[&*segment.base.path].0 > 1
+    fn of(&self, segment: &Segment) -> Shared {
+        match self.users[&*segment.base.path] {
+            (1, _) => Shared::No,
+            (_, newest) if newest == segment.id => Shared::WithOlder,
+            _ => Shared::WithNewer,
+        }
     }
 
     /// Only the newest user of a file counts. Otherwise each of a year's clones would make its own copy.
     fn is_crumb(&self, segment: &Segment) -> bool {
-        self.users[&*segment.base.path].1 == segment.id
+        self.of(segment) != Shared::WithNewer
             && u64::from(segment.live_rows()) * CRUMB_SHARE < self.partitions[segment.partition.as_slice()].0
     }
 

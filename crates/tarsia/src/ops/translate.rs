@@ -30,7 +30,7 @@ impl Translator {
     /// The segment of that address need not exist any more.
     pub async fn translate(&mut self, mut address: RowId) -> Result<Option<RowId>> {
         let mut first_usable = 0;
-        while self.state.segment(address.segment()).is_none() {
+        while self.state.segment(address.segment())?.is_none() {
             let exits = self.exits.get_or_insert_with(|| exits(&self.state.row_maps));
             let Some(&index) = exits.get(&address.segment()).filter(|&&index| index >= first_usable) else {
                 break;

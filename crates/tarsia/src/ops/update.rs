@@ -9,7 +9,7 @@ use futures::stream::BoxStream;
 
 use crate::format::{Action, Field, FieldId, Layer, Literal, SegmentId, State};
 use crate::layer::{LayerWriter, Shape};
-use crate::scan::{BoundExpression, Columns, Piece, Plan, Target};
+use crate::scan::{BoundExpression, Columns, Piece, Plan, Predicate, Target};
 use crate::task::lock;
 use crate::{Error, Expression, Filter, Monitor, Result, Transaction, Value, arrays, cast};
 
@@ -83,7 +83,8 @@ impl Transaction {
         let mut rows = 0;
         for group in groups.into_iter().filter(|group| !group.is_empty()) {
             // The targets are segments as they were, so no group sees another's values.
-            let targets = txn.matching_among(state.segments.iter(), predicate.clone())?;
+            let targets =
+                txn.matching_among(Predicate::segments(predicate.as_deref(), &state)?, predicate.clone())?;
             rows = txn.assign(group, &inputs, targets).await?;
         }
         txn.finish_update(before, &fields, rows).await?;

@@ -76,7 +76,13 @@ pub(crate) async fn garbage(store: &Store, latest: &Arc<State>, oldest: u64) -> 
         .collect();
     for version in roots(latest, oldest.min(latest.version)) {
         let root = log::at(store, latest, version).await?;
-        needed.extend(root.segments.iter().flat_map(|segment| segment.files()).map(|(path, _)| path.clone()));
+        needed.extend(
+            root.segments
+                .all()?
+                .into_iter()
+                .flat_map(|segment| segment.files())
+                .map(|(path, _)| path.clone()),
+        );
     }
     let records = stream::iter(oldest + 1..=latest.version).map(|version| log::read_record(store, version));
     let mut records = records.buffered(store.read_ahead()).boxed();

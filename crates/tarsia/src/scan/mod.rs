@@ -178,15 +178,13 @@ impl Scan {
         let (columns, output) = self.output()?;
         let predicate = self.snapshot.admit(&columns, &self.filter)?;
         let shard = self.shard.unwrap_or(Shard::WHOLE);
+        let passing = || Predicate::segments(predicate.as_deref(), state);
         let targets = match (self.limit, &predicate) {
             _ if self.seed.is_some() || self.shard.is_some() => {
-                let passing = state.segments.iter().filter(|segment| {
-                    predicate.as_ref().is_none_or(|predicate| predicate.may_match_segment(segment))
-                });
-                at_hand(shuffle::blocks(passing.cloned().collect(), self.seed, shard)?)
+                at_hand(shuffle::blocks(passing()?.into_iter().cloned().collect(), self.seed, shard)?)
             }
-            (Some(limit), None) => self.first_rows(limit),
-            _ => stream::iter(state.segments.clone()).map(|segment| Ok(Target::live(&segment))).boxed(),
+            (Some(limit), None) => self.first_rows(limit)?,
+            _ => at_hand(passing()?.into_iter().map(Target::live).collect()),
         };
         let schema = output.schema.clone();
         let plan = Plan::with_hint(store, state, columns, predicate, Predicate::bind(&self.hint, state)?)?;
@@ -222,11 +220,8 @@ impl Scan {
         for col in predicate.iter().flat_map(|predicate| predicate.columns.iter()) {
             columns.add(col.clone());
         }
-        let may_match = |segment: &&Arc<Segment>| {
-            predicate.as_ref().is_none_or(|predicate| predicate.may_match_segment(segment))
-        };
         let (mut partitions, mut files, mut rows) = (HashSet::default(), HashMap::<_, u64>::default(), 0);
-        for segment in self.snapshot.state.segments.iter().filter(may_match) {
+        for segment in Predicate::segments(predicate.as_deref(), &self.snapshot.state)? {
             partitions.insert(&segment.partition);
             rows += u64::from(segment.live_rows());
             let column_bytes = segment.base.data_bytes() / segment.fields.ids().count().max(1) as u64;
@@ -264,12 +259,14 @@ impl Scan {
     }
 
     /// Just the segments, and the rows of the last, that hold the first `limit` rows.
-    fn first_rows(&self, mut limit: usize) -> BoxStream<'static, Result<Target>> {
+    fn first_rows(&self, mut limit: usize) -> Result<BoxStream<'static, Result<Target>>> {
         let mut wanted = Vec::new();
-        for segment in &self.snapshot.state.segments {
-            let count = limit.min(segment.live_rows() as usize);
-            wanted.extend((count > 0).then(|| (segment.clone(), count as u32)));
-            limit -= count;
+        for shelf in self.snapshot.state.segments.shelves() {
+            for segment in if limit > 0 { shelf.segments()? } else { &[] } {
+                let count = limit.min(segment.live_rows() as usize);
+                wanted.extend((count > 0).then(|| (segment.clone(), count as u32)));
+                limit -= count;
+            }
         }
         let store = self.snapshot.store.clone();
         let target = move |(segment, count): (Arc<Segment>, u32)| {
@@ -283,7 +280,7 @@ impl Scan {
                 Ok(Target::exactly(&segment, live.slice(0..count as usize)))
             }
         };
-        stream::iter(wanted).then(target).boxed()
+        Ok(stream::iter(wanted).then(target).boxed())
     }
 }
 

@@ -249,7 +249,7 @@ impl Reader {
     fn stats(&self, segment: &Segment, positions: &Range<u32>) -> Stats {
         match self {
             Self::Stack(stack) => stack.stats(positions),
-            Self::RowId => address_stats(segment, positions),
+            Self::RowId => address_stats(segment.id, positions),
             Self::Constant(value) => Stats::of(value),
         }
     }

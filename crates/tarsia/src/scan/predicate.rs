@@ -12,9 +12,9 @@ use arrow::row::{RowConverter, SortField};
 use foldhash::HashSet;
 
 use super::columns::{BoundExpression, Col, Columns};
-use crate::format::{Bound, Literal, RowId, Segment, State, Stats};
+use crate::format::{Bound, Literal, RowId, Segment, SegmentId, Shelf, State, Stats};
 use crate::partition::Partitioning;
-use crate::{Comparison, Error, Filter, Result, arrays, cast, layer};
+use crate::{Comparison, Error, Filter, Result, arrays, cast};
 
 const MAX_DEPTH: usize = 256;
 
@@ -67,23 +67,37 @@ impl Predicate {
     /// Decides on the partition's values alone, so the answer holds for rows yet to come.
     pub fn may_match_partition(&self, partition: &[Literal]) -> bool {
         let constant = |column: usize| self.partition_value(column, partition);
-        let stats = |column: usize| match (constant(column), &self.columns[column]) {
-            (Some(value), _) => Stats::of(&value),
-            (_, Col::Field(field)) if self.partitioning.is_time_source(field.id) => {
-                self.partitioning.source_stats(partition, field.unpacked_type()).unwrap_or(Stats::UNKNOWN)
-            }
-            _ => Stats::UNKNOWN,
-        };
+        let stats = |column: usize| self.partition_stats(column, partition);
         partition.is_empty() || self.root.may_match(&Facts { stats: &stats, constant: &constant })
     }
 
-    /// Decides on what the log holds, and reads no file.
-    pub fn may_match_segment(&self, segment: &Segment) -> bool {
+    /// The segments that may have a row that passes. It decides on what the log holds, and reads no file.
+    pub fn segments<'a>(this: Option<&Self>, state: &'a State) -> Result<Vec<&'a Arc<Segment>>> {
+        let Some(this) = this else { return state.segments.all() };
+        state.segments.choose(|shelf| this.may_match_shelf(shelf), |segment| this.may_match_segment(segment))
+    }
+
+    fn may_match_shelf(&self, shelf: &Shelf) -> bool {
+        let whole = |segment| address_stats(segment, &(0..u32::MAX));
         self.may_match(&|column| match &self.columns[column] {
-            Col::Field(field) => layer::logged_stats(segment, field).unwrap_or(Stats::UNKNOWN),
-            Col::RowId => address_stats(segment, &(0..segment.rows)),
-            Col::PartitionTime | Col::PartitionDate => Stats::UNKNOWN,
-        }) && self.may_match_partition(&segment.partition)
+            Col::RowId => whole(shelf.extent.first).union(whole(shelf.extent.last)),
+            Col::Field(field) if !self.is_bounded(column) => shelf.logged_stats(field),
+            _ => shelf
+                .corners()
+                .iter()
+                .map(|corner| self.partition_stats(column, corner))
+                .reduce(Stats::union)
+                .unwrap_or(Stats::UNKNOWN),
+        })
+    }
+
+    pub fn may_match_segment(&self, segment: &Segment) -> bool {
+        self.may_match_partition(&segment.partition)
+            && self.may_match(&|column| match &self.columns[column] {
+                Col::Field(field) => segment.logged_stats(field),
+                Col::RowId => address_stats(segment.id, &(0..segment.rows)),
+                Col::PartitionTime | Col::PartitionDate => Stats::UNKNOWN,
+            })
     }
 
     /// Whether some partition could fail the filter on its partition values alone.
@@ -141,6 +155,16 @@ impl Predicate {
         }
     }
 
+    fn partition_stats(&self, column: usize, partition: &[Literal]) -> Stats {
+        match (self.partition_value(column, partition), &self.columns[column]) {
+            (Some(value), _) => Stats::of(&value),
+            (_, Col::Field(field)) if self.partitioning.is_time_source(field.id) => {
+                self.partitioning.source_stats(partition, field.unpacked_type()).unwrap_or(Stats::UNKNOWN)
+            }
+            _ => Stats::UNKNOWN,
+        }
+    }
+
     fn partition_value(&self, column: usize, partition: &[Literal]) -> Option<ArrayRef> {
         match &self.columns[column] {
             Col::Field(field) => {
@@ -153,8 +177,8 @@ impl Predicate {
     }
 }
 
-pub(super) fn address_stats(segment: &Segment, positions: &std::ops::Range<u32>) -> Stats {
-    let bound = |position| Bound::Number(RowId::new(segment.id, position).0.into(), 0);
+pub(super) fn address_stats(segment: SegmentId, positions: &std::ops::Range<u32>) -> Stats {
+    let bound = |position| Bound::Number(RowId::new(segment, position).0.into(), 0);
     Stats {
         may_have_nulls: false,
         may_have_values: true,

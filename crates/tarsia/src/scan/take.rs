@@ -36,7 +36,7 @@ impl Scan {
         sorted.dedup();
 
         let (mut rest, mut first, mut locating) = (sorted.as_slice(), 0, Vec::new());
-        for segment in &state.segments {
+        for segment in state.segments.all()? {
             let end = first + u64::from(segment.live_rows());
             let (inside, after) = rest.split_at(rest.partition_point(|&index| index < end));
             if !inside.is_empty() {

@@ -128,7 +128,7 @@ pub(super) fn check(
     let mut gone_or_changed: HashSet<SegmentId> = HashSet::default();
 
     for action in &winner.actions {
-        let existing = action.changed_segment().and_then(|id| before.segment(id));
+        let existing = action.changed_segment().map_or(Ok(None), |id| before.segment(id))?;
         let changed = if let Action::AddSegment(new) = action { Some(new) } else { existing };
         let partition = changed.map(|segment| segment.partition.as_slice());
         let mut seen =

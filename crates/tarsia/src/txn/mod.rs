@@ -323,13 +323,13 @@ impl Transaction {
         let mut applied = Vec::with_capacity(actions.len());
         for action in actions {
             // A row that another writer deleted needs no update.
-            if !matches!(&action, Action::AddLayers { segment, .. } if after.segment(*segment).is_none()) {
+            if !matches!(&action, Action::AddLayers { segment, .. } if after.segment(*segment)?.is_none()) {
                 after.apply(&action, version).map_err(outdated)?;
                 applied.push(action);
             }
         }
         for fold in planned_folds {
-            if after.locate(&fold).is_some() {
+            if after.locate(&fold)?.is_some() {
                 after.fold(&fold)?;
                 folds.push(fold);
             }
