@@ -1,8 +1,8 @@
 //! Backfills by a Python function.
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use pyo3::prelude::*;
-use tarsia::{Backfill, Commit, Error};
+use tarsia::{Backfill, Error};
 use tarsia_sql::SqlTable;
 
 use crate::call::{in_python, run};
@@ -19,12 +19,10 @@ pub(crate) struct Request<'py> {
     recompute: bool,
     batch_size: Option<usize>,
     commit_rows: Option<usize>,
-    /// Takes [`Batches`], and returns a batch of the outputs.
-    function: Py<PyAny>,
 }
 
 impl Request<'_> {
-    pub fn run(self, py: Python<'_>, table: &SqlTable) -> PyResult<Commit> {
+    pub fn bind(self, py: Python<'_>, table: &SqlTable) -> PyResult<Backfill> {
         let (mut spec, (outputs, _)) = (Backfill::new(&[], &[]), batches(&self.outputs)?);
         let typed = outputs.fields.iter().map(|field| {
             (field.name().clone(), Some(field.data_type().clone()).filter(|given| !given.is_null()))
@@ -32,21 +30,34 @@ impl Request<'_> {
         (spec.outputs, spec.inputs, spec.recompute) = (typed.collect(), self.inputs, self.recompute);
         spec.batch_rows = self.batch_size.unwrap_or(spec.batch_rows);
         spec.commit_rows = self.commit_rows.unwrap_or(spec.commit_rows);
+        run(py, table.bind_backfill(spec, self.filter.as_deref()))
+    }
+}
 
-        // The engine's errors cannot carry what the function raised.
-        let (function, mut raised) = (&self.function, None);
-        let call = |inputs: &RecordBatch| {
-            let returned =
-                in_python(|py| batches(&function.bind(py).call1((Batches::from(inputs.clone()),))?));
-            match returned {
-                Some(Ok((_, outputs))) => Ok(outputs[0].columns().to_vec()),
-                failed => {
-                    raised = failed.and_then(Result::err);
-                    Err(Error::invalid("the backfill's function failed"))
-                }
+/// A Python function that takes [`Batches`], and returns a batch of the outputs.
+pub(crate) struct Function {
+    function: Py<PyAny>,
+    /// The engine's errors cannot carry what the function raised.
+    raised: Option<PyErr>,
+}
+
+impl Function {
+    pub fn new(function: Py<PyAny>) -> Self {
+        Self { function, raised: None }
+    }
+
+    pub fn call(&mut self, inputs: &RecordBatch) -> tarsia::Result<Vec<ArrayRef>> {
+        match in_python(|py| batches(&self.function.bind(py).call1((Batches::from(inputs.clone()),))?)) {
+            Some(Ok((_, outputs))) => Ok(outputs[0].columns().to_vec()),
+            failed => {
+                self.raised = failed.and_then(Result::err);
+                Err(Error::invalid("the backfill's function failed"))
             }
-        };
-        let outcome = run(py, table.backfill(spec, self.filter.as_deref(), call));
-        outcome.map_err(|error| raised.unwrap_or(error))
+        }
+    }
+
+    /// The outcome of work that called the function, with its own exception if it raised one.
+    pub fn explain<T>(self, outcome: PyResult<T>) -> PyResult<T> {
+        outcome.map_err(|error| self.raised.unwrap_or(error))
     }
 }

@@ -18,7 +18,7 @@ use crate::table::{Table, Written, written};
 pub(crate) struct Connection(Owned<Session>);
 
 impl Connection {
-    fn session(&self) -> PyResult<&Session> {
+    pub fn session(&self) -> PyResult<&Session> {
         self.0.get().or_raise()
     }
 }
@@ -75,6 +75,10 @@ impl Connection {
 
     fn unregister(&self, name: &str) -> PyResult<()> {
         self.session()?.unregister(name).or_raise()
+    }
+
+    fn allows_full_scan(&self) -> PyResult<bool> {
+        Ok(self.session()?.allows_full_scan())
     }
 
     fn in_transaction(&self) -> PyResult<bool> {

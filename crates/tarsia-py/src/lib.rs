@@ -6,6 +6,7 @@ mod connection;
 mod error;
 mod export;
 mod import;
+mod job;
 mod process;
 mod reader;
 mod snapshot;
@@ -39,6 +40,9 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<export::Batches>()?;
     module.add_class::<table::Changes>()?;
     module.add_class::<import::Input>()?;
+    module.add_class::<job::Job>()?;
+    module.add_class::<job::BackfillJob>()?;
+    module.add_class::<job::BackfillWorker>()?;
     module.add_class::<reader::Reader>()?;
     module.add_class::<snapshot::Scan>()?;
     module.add_class::<snapshot::Snapshot>()?;

@@ -121,6 +121,25 @@ impl Scan {
         Ok(Self(Owned::new(shard.into_iter().fold(scan, |scan, (rank, count)| scan.shard(rank, count)))))
     }
 
+    /// The most rows and stored bytes that it reads.
+    fn estimate(&self) -> PyResult<(u64, u64)> {
+        let estimate = self.0.get().and_then(tarsia::Scan::estimate).or_raise()?;
+        Ok((estimate.rows, estimate.bytes))
+    }
+
+    /// Each part's first address, its end, the most rows in it, and whether that number is exact.
+    fn splits(&self, count: usize, least_rows: u32) -> PyResult<Vec<(u64, u64, u64, bool)>> {
+        let splits = self.0.get().and_then(|scan| scan.splits(count, least_rows)).or_raise()?;
+        Ok(splits
+            .iter()
+            .map(|split| (split.addresses.start, split.addresses.end, split.rows, split.exact))
+            .collect())
+    }
+
+    fn within(&self, start: u64, end: u64) -> PyResult<Self> {
+        Ok(Self(Owned::new(self.0.get().or_raise()?.clone().within(&(start..end)).or_raise()?)))
+    }
+
     fn count(&self, py: Python<'_>) -> PyResult<u64> {
         run(py, self.0.get().or_raise()?.count())
     }

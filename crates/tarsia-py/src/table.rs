@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use tarsia::{Commit, Error, Optimize, Version};
 use tarsia_sql::{Keyed, Layout, SqlTable};
 
-use crate::backfill::Request;
+use crate::backfill::{Function, Request};
 use crate::call::run;
 use crate::error::{OrRaise, exception};
 use crate::export::Batches;
@@ -56,7 +56,7 @@ impl Table {
         Self(Owned::new(table))
     }
 
-    fn sql(&self) -> PyResult<&SqlTable> {
+    pub fn sql(&self) -> PyResult<&SqlTable> {
         self.0.get().or_raise()
     }
 }
@@ -140,8 +140,11 @@ impl Table {
         }
     }
 
-    fn backfill(&self, py: Python<'_>, request: Request<'_>) -> PyResult<Written> {
-        request.run(py, self.sql()?).map(written)
+    fn backfill(&self, py: Python<'_>, request: Request<'_>, function: Py<PyAny>) -> PyResult<Written> {
+        let (spec, mut function) = (request.bind(py, self.sql()?)?, Function::new(function));
+        let table = self.sql()?.handle().or_raise()?;
+        let outcome = run(py, table.backfill(&spec, |inputs| function.call(inputs)));
+        function.explain(outcome).map(written)
     }
 
     fn changes(

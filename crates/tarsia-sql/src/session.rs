@@ -132,6 +132,11 @@ impl Session {
         Ok(output)
     }
 
+    /// The setting `tarsia.allow_full_scan`.
+    pub fn allows_full_scan(&self) -> bool {
+        self.local().settings.full_scan_allowed
+    }
+
     /// Runs one statement.
     pub fn execute<'a>(
         &'a self,

@@ -48,6 +48,16 @@ pub struct Layout {
     pub properties: BTreeMap<String, String>,
 }
 
+impl Layout {
+    /// A table with this layout and these columns.
+    pub fn spec(&self, name: &str, schema: &Schema) -> TableSpec {
+        let mut spec = TableSpec::new(name, schema);
+        spec.partition_by = partition_spec(&self.partition_by, schema);
+        (spec.cluster_by, spec.properties) = (self.cluster_by.clone(), self.properties.clone());
+        spec
+    }
+}
+
 /// A table of a [`Session`]. Its writes join the session's open transaction, if there is one.
 #[derive(Clone, Debug)]
 pub struct SqlTable {
@@ -183,10 +193,8 @@ impl SqlTable {
     ) -> BoxFuture<'a, Result<Commit>> {
         Box::pin(async move {
             self.session.refuse_in_transaction("creating a table")?;
-            let mut spec = TableSpec::new(&self.name, schema).with_request_id(self.request_id.clone());
-            spec.partition_by = partition_spec(&layout.partition_by, schema);
-            (spec.cluster_by, spec.properties, spec.replace) =
-                (layout.cluster_by.clone(), layout.properties.clone(), replace);
+            let mut spec = layout.spec(&self.name, schema).with_request_id(self.request_id.clone());
+            spec.replace = replace;
             let data = &data;
             self.session
                 .database()
@@ -279,16 +287,25 @@ impl SqlTable {
     /// Fills columns from a function. See [`tarsia::Table::backfill`]; `filter` replaces the spec's.
     pub async fn backfill(
         &self,
-        mut spec: tarsia::Backfill,
+        spec: tarsia::Backfill,
         filter: Option<&str>,
         function: impl FnMut(&RecordBatch) -> Result<Vec<arrow::array::ArrayRef>>,
     ) -> Result<Commit> {
+        self.handle()?.backfill(&self.bind_backfill(spec, filter).await?, function).await
+    }
+
+    /// Gives a backfill its filter, and the session's settings.
+    pub async fn bind_backfill(
+        &self,
+        mut spec: tarsia::Backfill,
+        filter: Option<&str>,
+    ) -> Result<tarsia::Backfill> {
         self.session.refuse_in_transaction("a backfill, which commits as it goes,")?;
         if let Some(filter) = filter {
             spec.filter = self.filter(&self.snapshot(None).await?, filter, &self.parameters).await?;
         }
         spec.allow_full_scan = self.session.local().settings.full_scan_allowed;
-        self.handle()?.backfill(&spec, function).await
+        Ok(spec)
     }
 
     /// Adds columns and fills them from the source rows with the same key, as one version.

@@ -87,6 +87,27 @@ impl Session {
         }
     }
 
+    /// Opens a transaction as BEGIN does, in which writes to `table` go to `txn`. With
+    /// [`Self::take_back`] it lets a task of a [`tarsia::Job`] write through SQL.
+    pub fn lend(&self, table: &str, txn: Transaction) -> Result<()> {
+        self.begin()?;
+        let open = Arc::new(Mutex::new(Open { txn, unfinished: None }));
+        if let Some(explicit) = &self.local().transaction {
+            lock(&explicit.tables).insert(table.to_lowercase(), open);
+        }
+        Ok(())
+    }
+
+    /// Closes the open transaction, and returns its writes to `table` without committing them.
+    pub fn take_back(&self, table: &str) -> Result<Transaction> {
+        let explicit = self.local().transaction.take();
+        let open = explicit.and_then(|explicit| lock(&explicit.tables).remove(&table.to_lowercase()));
+        let idle = open.and_then(Arc::into_inner);
+        let mut open = idle.ok_or_else(|| Error::invalid("no transaction is open and idle"))?.into_inner();
+        open.settled();
+        Ok(open.txn)
+    }
+
     pub(crate) fn forbid_replay(&self) {
         self.local().transaction.iter().for_each(|explicit| explicit.observed.store(true, Ordering::Relaxed));
     }

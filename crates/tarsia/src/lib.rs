@@ -45,9 +45,10 @@ pub use monitor::Monitor;
 pub use object_store;
 pub use ops::vacuum::Vacuumed;
 pub use ops::{
-    Backfill, Change, Compiler, Generation, NewColumn, NewValue, Optimize, Overwrite, Sorter, TableSpec,
+    Backfill, BackfillJob, BackfillOutcome, BackfillTask, BackfillWorker, Change, Compiler, Generation, Job,
+    JobMode, JobPlan, JobSpec, NewColumn, NewValue, Optimize, Overwrite, Sorter, Staged, TableSpec,
 };
-pub use scan::{Batches, Estimate, Scan};
+pub use scan::{Batches, Estimate, Scan, Split};
 pub use snapshot::{PartitionBy, Snapshot};
 pub use store::Options;
 pub use table::{Table, Version};

@@ -26,7 +26,11 @@ class Request:
     recompute: bool
     batch_size: int | None
     commit_rows: int | None
-    function: Callable[[_native.Batches], pa.RecordBatch]
+
+    def __post_init__(self) -> None:
+        sizes = (self.batch_size, self.commit_rows)
+        if any(rows is not None and rows < 1 for rows in sizes):
+            raise InvalidInput("batch_size and commit_rows must be at least 1")
 
 
 def outputs(names: list[str], types: Types) -> pa.Table:

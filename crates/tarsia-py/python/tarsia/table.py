@@ -282,20 +282,12 @@ class Table(Rows):
             batch_size: The most rows in one call, 8,192 by default.
             commit_rows: Commits after this many rows at the latest.
         """
-        if any(rows is not None and rows < 1 for rows in (batch_size, commit_rows)):
-            raise InvalidInput("batch_size and commit_rows must be at least 1")
         names = as_names(columns)
         outputs, function = _backfill.outputs(names, type), _backfill.adapt(fn, names)
         request = _backfill.Request(
-            outputs,
-            as_names(inputs),
-            where,
-            recompute,
-            batch_size,
-            commit_rows,
-            function,
+            outputs, as_names(inputs), where, recompute, batch_size, commit_rows
         )
-        return WriteResult(*self._writer(None, params).backfill(request))
+        return WriteResult(*self._writer(None, params).backfill(request, function))
 
     def pending_rows(self, column: str) -> int | None:
         """How many rows a backfill has still to do, or None if the column has had none."""

@@ -3,6 +3,7 @@
 //! They stand on shelves, which versions share until one changes, and which are parsed from a
 //! checkpoint only when needed. So neither a small commit nor a narrow read grows with the table.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::{Segment, SegmentId, Shelf};
@@ -36,6 +37,22 @@ impl Segments {
     /// Those with an id of at least `first`.
     pub fn from(&self, first: SegmentId) -> Result<Vec<&Arc<Segment>>> {
         self.choose(|shelf| shelf.extent.last >= first, |segment| segment.id >= first)
+    }
+
+    /// Those whose ids lie in the range. Only the shelves at its ends are parsed.
+    pub fn between(&self, ids: RangeInclusive<SegmentId>) -> Result<Self> {
+        let mut shelves = Vec::new();
+        for shelf in &self.shelves {
+            let (first, last) = (shelf.extent.first, shelf.extent.last);
+            if ids.contains(&first) && ids.contains(&last) {
+                shelves.push(shelf.clone());
+            } else if first <= *ids.end() && last >= *ids.start() {
+                let mut kept = shelf.segments()?.to_vec();
+                kept.retain(|segment| ids.contains(&segment.id));
+                shelves.extend((!kept.is_empty()).then(|| Arc::new(Shelf::new(kept))));
+            }
+        }
+        Ok(Self { shelves })
     }
 
     /// The wanted segments of the shelves that may have one.

@@ -196,8 +196,17 @@ impl Transaction {
         first: usize,
         chosen: impl Fn(FieldId) -> bool,
     ) -> Result<RowSets> {
+        self.rows_covered(&self.draft.actions[first..], chosen).await
+    }
+
+    /// The rows that the actions' layers of the chosen fields cover.
+    pub(super) async fn rows_covered(
+        &self,
+        actions: &[Action],
+        chosen: impl Fn(FieldId) -> bool,
+    ) -> Result<RowSets> {
         let (files, mut sets) = (Files::new(self.store()), BTreeMap::new());
-        for action in &self.draft.actions[first..] {
+        for action in actions {
             let Action::AddLayers { segment, layers } = action else { continue };
             // The layers of one action were written together, and cover the same rows.
             let Some((_, layer)) = layers.iter().find(|(field, _)| chosen(*field)) else { continue };

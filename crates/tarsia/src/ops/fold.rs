@@ -30,7 +30,7 @@ pub(super) enum Shared {
 
 /// How to fold one stack. Fields with equal recipes throughout are folded into one file.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Recipe {
+enum Recipe {
     /// Everything into a dense layer.
     Dense,
     /// The newest patches, named by file and first row, into one.
@@ -47,8 +47,13 @@ fn newest_patches(stack: &[Layer], count: usize) -> Recipe {
     Recipe::Patch(slices.map(|slice| (slice.file.path.clone(), slice.start)).collect())
 }
 
+/// Whether an update of the field would fold its stack.
+pub(super) fn is_deep(segment: &Segment, field: FieldId) -> bool {
+    when_due(segment, segment.stack(field)).is_some()
+}
+
 /// What keeps a stack cheap to read, at a bounded cost per update.
-pub(super) fn when_due(segment: &Segment, stack: &[Layer]) -> Option<Recipe> {
+fn when_due(segment: &Segment, stack: &[Layer]) -> Option<Recipe> {
     let rows = patch_rows(stack);
     let total: u64 = rows.iter().sum();
     if rows.len() >= 2 && total >= segment.rows.into()
@@ -71,8 +76,13 @@ impl Transaction {
                 written.extend(layers.iter().map(|(field, _)| (*segment, *field)));
             }
         }
+        self.fold_due(written).await
+    }
+
+    /// Folds those of the stacks that are deep.
+    pub(super) async fn fold_due(&mut self, stacks: BTreeSet<(SegmentId, FieldId)>) -> Result<()> {
         let mut due = Vec::new();
-        for (id, field) in written {
+        for (id, field) in stacks {
             let recipe =
                 self.draft.state.segment(id)?.and_then(|segment| when_due(segment, segment.stack(field)));
             due.extend(recipe.map(|recipe| (field, id, recipe)));
@@ -109,7 +119,7 @@ impl Transaction {
         self.fold(plan).await
     }
 
-    pub(super) async fn fold(&mut self, plan: Vec<(FieldId, SegmentId, Recipe)>) -> Result<()> {
+    async fn fold(&mut self, plan: Vec<(FieldId, SegmentId, Recipe)>) -> Result<()> {
         let state = self.state();
         let mut by_field = BTreeMap::<_, Vec<_>>::new();
         plan.into_iter()

@@ -10,6 +10,7 @@ mod delete;
 mod derive;
 mod fold;
 mod held;
+mod job;
 mod overwrite;
 mod partitions;
 mod relocate;
@@ -26,6 +27,9 @@ pub use backfill::Backfill;
 pub use change::Change;
 pub use create::TableSpec;
 pub use derive::{Compiler, Generation};
+pub use job::{
+    BackfillJob, BackfillOutcome, BackfillTask, BackfillWorker, Job, JobMode, JobPlan, JobSpec, Staged,
+};
 pub use overwrite::Overwrite;
 pub use rewrite::{Optimize, Sorter};
 pub use update::NewValue;

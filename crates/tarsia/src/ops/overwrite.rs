@@ -7,6 +7,7 @@ use foldhash::HashSet;
 use futures::TryStreamExt;
 
 use super::append::Appender;
+use crate::format::Segment;
 use crate::scan::{Columns, Predicate};
 use crate::snapshot::Scope;
 use crate::{Data, Error, Filter, Result, TableSpec, Transaction};
@@ -51,8 +52,18 @@ impl Transaction {
         while let Some(batch) = batches.try_next().await? {
             appender.write_batch(&batch).await?;
         }
-        let segments = appender.finish().await?;
+        txn.replace_rows(appender.finish().await?, what, predicate).await?;
+        self.join(txn)
+    }
 
+    /// Puts segments that are already written in the place of rows.
+    pub(super) async fn replace_rows(
+        &mut self,
+        segments: Vec<Segment>,
+        what: &Overwrite,
+        predicate: Option<Arc<Predicate>>,
+    ) -> Result<()> {
+        let state = self.state();
         let (scope, replaced) =
             if matches!(what, Overwrite::WrittenPartitions) && !state.definition.partition_by.is_empty() {
                 let written: HashSet<_> = segments.iter().map(|segment| segment.partition.clone()).collect();
@@ -61,16 +72,16 @@ impl Transaction {
                 let replaced = replaced.map(|segment| (segment.id, None)).collect();
                 (Scope::Listed(written), replaced)
             } else {
-                (Scope::Matching(predicate.clone()), txn.matching_sets(predicate.clone()).await?)
+                (Scope::Matching(predicate.clone()), self.matching_sets(predicate.clone()).await?)
             };
-        txn.draft.overwritten.push(scope);
-        txn.draft.report.rows_matched += txn.delete_rows(replaced, false).await?;
-        let inserted = txn.add_segments(segments)?;
-        txn.draft.report.rows_changed += inserted;
+        self.draft.overwritten.push(scope);
+        self.draft.report.rows_matched += self.delete_rows(replaced, false).await?;
+        let inserted = self.add_segments(segments)?;
+        self.draft.report.rows_changed += inserted;
 
         if predicate.is_some() {
-            let added = txn.draft.state.segments.from(state.next_segment)?;
-            let passing = txn
+            let added = self.draft.state.segments.from(state.next_segment)?;
+            let passing = self
                 .matching_among(added, predicate)?
                 .try_fold(0, |rows, target| async move { Ok(rows + target.len() as u64) });
             if let outside @ 1.. = inserted - passing.await? {
@@ -79,6 +90,6 @@ impl Transaction {
                 )));
             }
         }
-        self.join(txn)
+        Ok(())
     }
 }

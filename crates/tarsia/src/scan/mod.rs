@@ -4,6 +4,7 @@ mod columns;
 mod plan;
 mod predicate;
 mod shuffle;
+mod split;
 mod take;
 
 use std::pin::Pin;
@@ -19,6 +20,8 @@ use futures::{Stream, StreamExt, TryStreamExt};
 pub(crate) use plan::{Piece, Plan, Target, at_hand};
 pub(crate) use predicate::Predicate;
 use shuffle::Shard;
+pub use split::Split;
+pub(crate) use split::{addresses, narrow};
 
 use crate::file::bitmap;
 use crate::format::{Layer, Segment};

@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex};
 
 pub(crate) use conflict::vacuumed;
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::file::Staging;
 use crate::format::{Action, Entry, Fold, Record, State};
@@ -29,7 +30,7 @@ const STATEMENT_CHARS: usize = 2000;
 pub(crate) type Latest = Arc<Mutex<Option<Arc<State>>>>;
 
 /// What a write did.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Commit {
     /// The version that the write made, or the one that it read if it had nothing to do.
@@ -73,6 +74,8 @@ pub(crate) struct Draft {
     pub overwritten: Vec<Scope>,
     /// Whether it did not see rows that a winner added, and so comes before it in the serial order.
     counts_as_earlier: bool,
+    /// The version that other processes read, if they wrote the new files. Those are never deleted here.
+    pub handed_in: Option<u64>,
     pub report: Commit,
     operations: Vec<&'static str>,
     statement: Option<(String, String)>,
@@ -257,6 +260,9 @@ impl Transaction {
             if let Some(commit) = self.already_committed(&before) {
                 break Ok(commit);
             }
+            if self.draft.handed_in.is_some_and(|stamp| stamp < before.oldest) {
+                break Err(vacuumed(&self.base()));
+            }
             let (mut record, after) = match self.record_after(&before) {
                 Ok(Some(next)) => next,
                 Ok(None) => {
@@ -271,7 +277,7 @@ impl Transaction {
             let sizes: HashMap<_, _> = record
                 .files()
                 .into_iter()
-                .filter(|(path, _)| staged.contains(*path))
+                .filter(|(path, _)| staged.contains(*path) || self.draft.handed_in.is_some())
                 .map(|(path, size)| (path.clone(), size))
                 .collect();
             record.bytes = sizes.values().sum();
