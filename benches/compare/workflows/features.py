@@ -1,6 +1,7 @@
 """Backfills by a Python function, and shuffled reads for training."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import lance
@@ -11,16 +12,51 @@ from lance.sampler import ShardedBatchSampler
 
 import tarsia
 
+from ..shapes import VECTOR_WIDTH
 from .timing import Row, check, faster, median_ms
 
 RUNS = 7
 BATCH_ROWS = 65_536
 TRAINING_COLUMNS = ["id", "float_0", "float_1", "count_0", "embedding"]
 TRAINING_ROWS = 1024
+WEIGHTS = np.linspace(-1, 1, VECTOR_WIDTH, dtype=np.float32)
 
 
-def _score(batch: pa.RecordBatch) -> pa.Array:
-    return pc.add(batch["float_1"], batch["float_2"])
+@dataclass(frozen=True)
+class Feature:
+    """A cheap function, and how an update changes its first input."""
+
+    name: str
+    inputs: list[str]
+    function: Callable[[pa.RecordBatch], pa.Array]
+    changed: str
+
+
+def _linear_score(batch: pa.RecordBatch) -> pa.Array:
+    vectors = batch["embedding"].flatten().to_numpy().reshape(batch.num_rows, -1)
+    return pa.array(np.einsum("ij,j->i", vectors, WEIGHTS))
+
+
+FEATURES = [
+    Feature(
+        "the sum of two floats",
+        ["float_1", "float_2"],
+        lambda batch: pc.add(batch["float_1"], batch["float_2"]),
+        "float_1 + 1",
+    ),
+    Feature(
+        "a text's length",
+        ["token_0"],
+        lambda batch: pc.utf8_length(batch["token_0"]),
+        "token_0 || '!'",
+    ),
+    Feature(
+        "a vector's linear score",
+        ["embedding"],
+        _linear_score,
+        "array_reverse(embedding)",
+    ),
+]
 
 
 def _load(data: pa.Table, directory: Path) -> None:
@@ -30,43 +66,45 @@ def _load(data: pa.Table, directory: Path) -> None:
 
 def backfill(data: pa.Table, directory: Path) -> Iterator[Row]:
     _load(data, directory)
-    inputs = ["float_1", "float_2"]
+    for feature in FEATURES:
+        yield from _backfill(feature, data, directory)
+
+
+def _backfill(feature: Feature, data: pa.Table, directory: Path) -> Iterator[Row]:
+    function, inputs = feature.function, feature.inputs
+    kind = function(data[:1].to_batches()[0]).type
+
+    def output(run: int) -> str:
+        return f"from_{inputs[0]}_{run}"
 
     def table() -> tarsia.Table:
         return tarsia.connect(directory / "tarsia").table("t")
 
     def ours(run: int) -> tarsia.WriteResult:
-        return table().backfill(f"score_{run}", _score, inputs, batch_size=BATCH_ROWS)
+        return table().backfill(output(run), function, inputs, batch_size=BATCH_ROWS)
 
     def theirs(run: int) -> None:
-        schema = pa.schema([(f"score_{run}", pa.float32())])
-        function = lance.batch_udf(schema)(
-            lambda batch: pa.record_batch([_score(batch)], schema=schema)
+        schema = pa.schema([(output(run), kind)])
+        udf = lance.batch_udf(schema)(
+            lambda batch: pa.record_batch([function(batch)], schema=schema)
         )
         lance.dataset(directory / "lance").add_columns(
-            function, inputs, batch_size=BATCH_ROWS
+            udf, inputs, batch_size=BATCH_ROWS
         )
 
-    def recompute(_: int) -> None:
-        lance.dataset(directory / "lance").drop_columns(["score_0"])
-        theirs(0)
+    def drop(_: int) -> None:
+        lance.dataset(directory / "lance").drop_columns([output(0)])
 
     def change(run: int) -> None:
-        table().update({"float_1": "float_1 + 1"}, where=f"bucket = {run}")
+        table().update({inputs[0]: feature.changed}, where=f"bucket = {run}")
 
-    yield faster(
-        "backfill by a cheap function",
-        median_ms(ours, RUNS),
-        {"Lance": median_ms(theirs, RUNS)},
-        2,
-    )
+    full, peers = median_ms(ours, RUNS), {"Lance": median_ms(theirs, RUNS)}
+    yield faster(f"backfill {feature.name}", full, peers, 2)
     refresh = median_ms(lambda _: ours(0), RUNS, change)
-    yield faster(
-        "refresh after a 1% change", refresh, {"Lance": median_ms(recompute, RUNS)}, 10
-    )
-    check(
-        table().count_rows("score_0 = float_1 + float_2") == data.num_rows, "backfill"
-    )
+    peers = {"Lance": median_ms(lambda _: theirs(0), RUNS, drop)}
+    yield faster("refresh it after a 1% change", refresh, peers, 10)
+    for batch in table().scan([*inputs, output(0)]).to_batches():
+        check(np.allclose(batch[output(0)], function(batch), atol=1e-4), "backfill")
 
 
 def epoch(data: pa.Table, directory: Path) -> Iterator[Row]:

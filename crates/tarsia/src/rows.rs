@@ -168,9 +168,14 @@ impl Rows {
         } else if let Self::Picks(picks) = self {
             return self.filter(&picks.iter().map(|&pick| !removed.contains(pick)).collect());
         }
-        let mut bytes = vec![u8::MAX; span.len().div_ceil(8)];
-        let gone = removed.range(span.clone()).map(|position| position - span.start);
-        gone.for_each(|at| bytes[at as usize / 8] &= !(1 << (at % 8)));
+        // In short windows, since `next_many` overflows on a run of 65,536.
+        let (mut bytes, mut gone) = (vec![u8::MAX; span.len().div_ceil(8)], [0; 4096]);
+        for start in span.clone().step_by(gone.len()) {
+            let mut window = removed.range(start..span.end.min(start + gone.len() as u32));
+            for at in window.next_many(&mut gone).iter().map(|position| position - span.start) {
+                bytes[at as usize / 8] &= !(1 << (at % 8));
+            }
+        }
         let kept = BooleanBuffer::new(bytes.into(), 0, span.len());
         match self {
             Self::Mask { bits, .. } => Self::from_bits(span.start, &(bits & &kept)),
@@ -268,12 +273,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn long_runs_are_removed() {
+        let mut removed: RoaringBitmap = (3..200_000).collect();
+        removed.optimize();
+        assert_eq!(Rows::Range(1..200_002).without(&removed).to_buffer(), [1, 2, 200_000, 200_001]);
+    }
+
+    #[test]
     fn every_form_answers_as_a_plain_list_does() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..500 {
             let (start, len, share, hole) = (rng.u32(..200), rng.u32(1..900), rng.u8(..), rng.u32(..1500));
             let gone = |at: &u32| rng.u8(..) > share || (hole..hole + 200).contains(at);
-            let removed: RoaringBitmap = (0..start + len).filter(gone).collect();
+            let mut removed: RoaringBitmap = (0..start + len + 50).filter(gone).collect();
+removed.optimize();
             let rows = Rows::Range(start..start + len).without(&removed);
             let list: Vec<_> = (start..start + len).filter(|&at| !removed.contains(at)).collect();
             let only =

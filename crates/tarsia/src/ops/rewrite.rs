@@ -20,6 +20,8 @@ const DELETED_SHARE: u32 = 5;
 /// A crumb is a segment with less than one in this many of its partition's rows.
 const CRUMB_SHARE: u64 = 16;
 const MANY_CRUMBS: usize = 4;
+/// A base file with this many users heads a line of snapshots, which is likely to go on.
+const MANY_CLONES: usize = 8;
 /// A row map is one file, whose rows are counted in 32 bits.
 const GROUP_ROWS_LIMIT: u64 = 1 << 31;
 
@@ -28,8 +30,8 @@ const GROUP_ROWS_LIMIT: u64 = 1 << 31;
 pub enum Optimize {
     /// Rewrites segments that are small, thinned out by deletes or not yet clustered, and folds the
     /// others' layers. Segments that share files with a clone are not rewritten, but for the
-    /// many crumbs that daily inserts leave in the newest clone. An adopted file is not copied
-    /// merely for being small.
+    /// newest of a line of snapshots: its many crumbs, and what deletes have thinned out by a fifth.
+    /// An adopted file is not copied merely for being small.
     #[default]
     Auto,
     /// Only folds layers. No row moves.
@@ -92,7 +94,7 @@ impl Transaction {
         };
         let is_untidy = |segment: &Segment| {
             how == Optimize::Full
-                || segment.rows - segment.live_rows() >= segment.rows.div_ceil(DELETED_SHARE)
+                || is_thinned_out(segment)
                 || clusters && !segment.clustered
         };
         let candidates = chosen.iter().copied().filter(|segment| match how {
@@ -170,6 +172,10 @@ impl Transaction {
     }
 }
 
+fn is_thinned_out(segment: &Segment) -> bool {
+    segment.rows - segment.live_rows() >= segment.rows.div_ceil(DELETED_SHARE)
+}
+
 /// Which segments share their base file with a clone.
 struct Sharing<'a> {
     /// By base file: how many segments use it, and the newest.
@@ -207,7 +213,10 @@ impl<'a> Sharing<'a> {
             && u64::from(segment.live_rows()) * CRUMB_SHARE < self.partitions[segment.partition.as_slice()].0
     }
 
+    /// Otherwise a line of snapshots would read ever more crumbs, and ever more deleted rows.
     fn is_worth_copying(&self, segment: &Segment) -> bool {
+        let ends_a_line = self.of(segment) == Shared::WithOlder && self.users[&*segment.base.path].0 >= MANY_CLONES;
+        ends_a_line && is_thinned_out(segment) ||
         self.is_crumb(segment) && self.partitions[segment.partition.as_slice()].1 >= MANY_CRUMBS
     }
 }

@@ -117,7 +117,7 @@ fn copy_short<const N: usize>(
             let (start, len, before) = (data.as_mut_ptr(), data.len(), offsets[offsets.len() - 1]);
             let mut end = len;
             offsets.extend(indices.iter().map(move |index| {
-                let bytes = *entry(index);
+                let bytes = entry(index);
                 // SAFETY: there is room for all these values, and `N` bytes more.
                 unsafe { start.add(end).copy_from_nonoverlapping(bytes.as_ptr(), N) };
                 end += usize::from(bytes[N - 1]);
@@ -196,44 +196,38 @@ fn copy_rows(part: &Part, bytes: &[u8], starts: Starts, offsets: &mut Vec<i32>, 
         return data.extend_from_slice(&bytes[..starts.of(end) - starts.of(first)]);
     }
     let positions = part.rows.to_buffer();
-    let rows = positions.iter().map(|position| (position - rows.start) as usize);
+    let wanted = positions.iter().map(|position| (position - rows.start) as usize);
+    let ends_from = offsets.len();
     match starts {
-        Starts::Steady(length) => copy_values(bytes, rows.map(|row| (row * length, length)), offsets, data),
+        Starts::Steady(length) => {
+            starts.extend_offsets(0..positions.len(), offsets);
+            copy_values(bytes, wanted.map(|row| row * length), &offsets[ends_from - 1..], data);
+        }
         Starts::Listed(starts) => {
             let starts = &starts[first..];
-            let place =
-                |row: usize| ((starts[row] - starts[0]) as usize, (starts[row + 1] - starts[row]) as usize);
-            copy_values(bytes, rows.map(place), offsets, data)
+            extend_offsets(offsets, wanted.clone().map(|row| starts[row + 1] - starts[row]));
+            copy_values(bytes, wanted.map(|row| (starts[row] - starts[0]) as usize), &offsets[ends_from - 1..], data);
         }
     }
 }
 
-/// Appends the values that have these starts and lengths.
-fn copy_values(
-    bytes: &[u8],
-    values: impl Iterator<Item = (usize, usize)> + Clone,
-    offsets: &mut Vec<i32>,
-    data: &mut Vec<u8>,
-) {
+/// Appends the values that have these starts in `bytes`, and these offsets in `data`.
+fn copy_values(bytes: &[u8], starts: impl Iterator<Item = usize>, offsets: &[i32], data: &mut Vec<u8>) {
     const SHORT: usize = 32;
-    let added: usize = values.clone().map(|(_, length)| length).sum();
-    data.reserve(added + SHORT);
-    let (target, mut end) = (data.as_mut_ptr(), data.len());
-    vectorized(|| {
-        offsets.extend(values.map(move |(start, length)| {
-            // SAFETY: there is room for all the values, and a short one more. The next copy overwrites
-            // the excess of a fixed-size one, which is a single instruction.
-            unsafe {
-                match bytes.get(start..start + SHORT) {
-                    Some(short) if length <= SHORT => {
-                        target.add(end).copy_from_nonoverlapping(short.as_ptr(), SHORT)
-                    }
-                    _ => target.add(end).copy_from_nonoverlapping(bytes[start..][..length].as_ptr(), length),
-                }
-            }
-            end += length;
-            end as i32
-        }))
+    let length = |from: i32, to: i32| to.wrapping_sub(from) as u32 as usize;
+    data.reserve(length(offsets[0], offsets[offsets.len() - 1]) + SHORT);
+    let room = data.spare_capacity_mut();
+    let added = vectorized(move || {
+        let mut end = 0;
+        for (start, pair) in starts.zip(offsets.windows(2)) {
+            // A fixed-size copy is one instruction, and the next overwrites its excess.
+            match (bytes[start..].first_chunk::<SHORT>(), length(pair[0], pair[1])) {
+                (Some(short), ..=SHORT) => room[end..][..SHORT].write_copy_of_slice(short),
+                (_, length) => room[end..][..length].write_copy_of_slice(&bytes[start..][..length]),
+            };
+            end += length(pair[0], pair[1]);
+        }
+        end
     });
     // SAFETY: the copies have covered that many bytes.
     unsafe { data.set_len(data.len() + added) };
