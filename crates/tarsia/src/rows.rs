@@ -286,7 +286,7 @@ mod tests {
             let (start, len, share, hole) = (rng.u32(..200), rng.u32(1..900), rng.u8(..), rng.u32(..1500));
             let gone = |at: &u32| rng.u8(..) > share || (hole..hole + 200).contains(at);
             let mut removed: RoaringBitmap = (0..start + len + 50).filter(gone).collect();
-removed.optimize();
+            removed.optimize();
             let rows = Rows::Range(start..start + len).without(&removed);
             let list: Vec<_> = (start..start + len).filter(|&at| !removed.contains(at)).collect();
             let only =

@@ -93,9 +93,7 @@ impl Transaction {
                 && segment.base.size < SEGMENT_BYTES / 4
         };
         let is_untidy = |segment: &Segment| {
-            how == Optimize::Full
-                || is_thinned_out(segment)
-                || clusters && !segment.clustered
+            how == Optimize::Full || is_thinned_out(segment) || clusters && !segment.clustered
         };
         let candidates = chosen.iter().copied().filter(|segment| match how {
             Optimize::Auto if sharing.of(segment) != Shared::No => sharing.is_worth_copying(segment),
@@ -215,9 +213,10 @@ impl<'a> Sharing<'a> {
 
     /// Otherwise a line of snapshots would read ever more crumbs, and ever more deleted rows.
     fn is_worth_copying(&self, segment: &Segment) -> bool {
-        let ends_a_line = self.of(segment) == Shared::WithOlder && self.users[&*segment.base.path].0 >= MANY_CLONES;
-        ends_a_line && is_thinned_out(segment) ||
-        self.is_crumb(segment) && self.partitions[segment.partition.as_slice()].1 >= MANY_CRUMBS
+        let ends_a_line =
+            self.of(segment) == Shared::WithOlder && self.users[&*segment.base.path].0 >= MANY_CLONES;
+        ends_a_line && is_thinned_out(segment)
+            || self.is_crumb(segment) && self.partitions[segment.partition.as_slice()].1 >= MANY_CRUMBS
     }
 }
 

@@ -20,6 +20,9 @@ use crate::{Error, Result, simd};
 /// LZ4 cannot shrink anything further than this.
 const MAX_LZ4_RATIO: usize = 256;
 
+/// From this many rows to a gap, copying runs beats copying values.
+const LONG_RUN: usize = 12;
+
 /// Offsets start at 0, never descend, and end at the length of the data.
 struct Values {
     offsets: Vec<i32>,
@@ -190,10 +193,16 @@ fn wrong_lengths() -> Error {
 /// `bytes` start with those of the part's first row.
 fn copy_rows(part: &Part, bytes: &[u8], starts: Starts, offsets: &mut Vec<i32>, data: &mut Vec<u8>) {
     let rows = part.rows.span();
-    let (first, end) = ((rows.start - part.origin) as usize, (rows.end - part.origin) as usize);
-    if part.rows.len() == rows.len() {
-        starts.extend_offsets(first..end, offsets);
-        return data.extend_from_slice(&bytes[..starts.of(end) - starts.of(first)]);
+    let first = (rows.start - part.origin) as usize;
+    if (rows.len() - part.rows.len()) * LONG_RUN <= rows.len() {
+        for run in part.rows.runs() {
+            let (start, end) = ((run.start - part.origin) as usize, (run.end - part.origin) as usize);
+            starts.extend_offsets(start..end, offsets);
+            data.extend_from_slice(
+                &bytes[starts.of(start) - starts.of(first)..starts.of(end) - starts.of(first)],
+            );
+        }
+        return;
     }
     let positions = part.rows.to_buffer();
     let wanted = positions.iter().map(|position| (position - rows.start) as usize);
@@ -206,7 +215,12 @@ fn copy_rows(part: &Part, bytes: &[u8], starts: Starts, offsets: &mut Vec<i32>, 
         Starts::Listed(starts) => {
             let starts = &starts[first..];
             extend_offsets(offsets, wanted.clone().map(|row| starts[row + 1] - starts[row]));
-            copy_values(bytes, wanted.map(|row| (starts[row] - starts[0]) as usize), &offsets[ends_from - 1..], data);
+            copy_values(
+                bytes,
+                wanted.map(|row| (starts[row] - starts[0]) as usize),
+                &offsets[ends_from - 1..],
+                data,
+            );
         }
     }
 }
@@ -221,11 +235,14 @@ fn copy_values(bytes: &[u8], starts: impl Iterator<Item = usize>, offsets: &[i32
         let mut end = 0;
         for (start, pair) in starts.zip(offsets.windows(2)) {
             // A fixed-size copy is one instruction, and the next overwrites its excess.
-            match (bytes[start..].first_chunk::<SHORT>(), length(pair[0], pair[1])) {
-                (Some(short), ..=SHORT) => room[end..][..SHORT].write_copy_of_slice(short),
-                (_, length) => room[end..][..length].write_copy_of_slice(&bytes[start..][..length]),
-            };
-            end += length(pair[0], pair[1]);
+            let (length, short) = (length(pair[0], pair[1]), bytes[start..].first_chunk::<SHORT>());
+            if let Some(short) = short {
+                room[end..][..SHORT].write_copy_of_slice(short);
+            }
+            if short.is_none() || length > SHORT {
+                room[end..][..length].write_copy_of_slice(&bytes[start..][..length]);
+            }
+            end += length;
         }
         end
     });
