@@ -111,7 +111,9 @@ def apply_action(state: Json, kind: str, value: Json) -> None:
         case "drop":
             state.update(fields=None, segments=[], tags={})
         case "restore":
-            state.update(fields=fields_of(value["definition"]), segments=value["segments"])
+            state.update(
+                fields=fields_of(value["definition"]), segments=value["segments"]
+            )
         case "add_fields":
             schema.extend(value)
         case "drop_field":

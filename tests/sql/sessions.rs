@@ -1,6 +1,8 @@
 //! What a script cannot show: parameters, two connections, and statements fed back in.
 
+use arrow::datatypes::DataType;
 use tarsia::{Database, ErrorKind};
+use tarsia_sql::datafusion::common::ScalarValue;
 use tarsia_sql::{Parameters, Session};
 use tarsia_tests::scripts::lines;
 
@@ -64,4 +66,26 @@ async fn show_create_table_makes_the_same_table() {
         assert_eq!(lines(&second, &format!("{}; SHOW CREATE TABLE t", shown[0])).await, shown);
         assert_eq!(lines(&second, "DESCRIBE t").await, lines(&first, "DESCRIBE t").await);
     }
+}
+
+#[tokio::test]
+async fn a_list_parameter_gives_the_items_of_in() {
+    let (session, _) = two_sessions().await;
+    for (ids, inside, outside) in [(&[Some(2), Some(9)][..], 1, 1), (&[Some(2), None], 1, 0), (&[], 0, 2)] {
+        let items: Vec<_> = ids.iter().map(|id| ScalarValue::Int64(*id)).collect();
+        let list = ScalarValue::List(ScalarValue::new_list_nullable(&items, &DataType::Int64));
+        let script =
+            "CREATE OR REPLACE TABLE u AS SELECT (SELECT count(*) FROM t WHERE id IN (@ids)) AS inside,
+            (SELECT count(*) FROM t WHERE id NOT IN (@ids)) AS outside";
+        session.sql_with(script, &Parameters::from([("ids".into(), list)])).await.unwrap();
+        assert_eq!(lines(&session, "SELECT * FROM u").await, [format!("{inside} {outside}")]);
+    }
+}
+
+#[tokio::test]
+async fn comparisons_of_rows_cannot_grow_without_bound() {
+    let (session, _) = two_sessions().await;
+    let nested = (0..30).fold("true".to_owned(), |inner, _| format!("({inner}, 1) < (true, 2)"));
+    let error = session.sql(&format!("SELECT {nested}")).await.unwrap_err();
+    assert!(error.to_string().contains("too large"), "{error}");
 }

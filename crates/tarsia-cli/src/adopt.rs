@@ -2,13 +2,11 @@
 
 use std::time::Instant;
 
-use tarsia::Database;
-
 use crate::arguments::Adopt;
-use crate::console::{Console, Outcome, note_commit};
+use crate::console::{Console, Outcome, database, note_commit};
 
 pub(crate) fn run(console: &Console, arguments: &Adopt) -> Outcome {
-    let (start, database) = (Instant::now(), Database::open(&arguments.db)?);
+    let (start, database) = (Instant::now(), database(&arguments.db)?);
     let commit = console.call(database.adopt(&arguments.table, &arguments.path));
     note_commit(&commit.inspect_err(|_| console.settle())?, false, start.elapsed());
     Ok(())

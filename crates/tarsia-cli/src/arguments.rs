@@ -112,8 +112,8 @@ pub(crate) struct Import {
     /// What to do about the table
     #[arg(long, value_enum, default_value_t)]
     pub mode: Mode,
-    /// A column, or a period such as day(ts). Repeat it for several
-    #[arg(long, value_name = "COL")]
+    /// Columns, or a period such as day(ts)
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',')]
     pub partition_by: Vec<String>,
     /// csv, tsv, json, parquet or arrow, if the files do not make it plain
     #[arg(long)]

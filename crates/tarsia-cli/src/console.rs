@@ -112,6 +112,19 @@ pub(crate) fn existing_database(location: &str) -> Outcome<Database> {
     if is_absent(location) {
         return Err(Error::not_found(format!("there is no database at {location}")).into());
     }
+    database(location)
+}
+
+/// Opens a database, which need not exist yet. A table's folder would pass for an empty one.
+pub(crate) fn database(location: &str) -> Outcome<Database> {
+    if let Some(table) = local_path(location).filter(|path| path.join("_log/0.json").is_file()) {
+        let around =
+            table.parent().filter(|_| table.file_name().is_some()).map_or(table.join(".."), Path::to_owned);
+        let around = if around.as_os_str().is_empty() { Path::new(".") } else { &around };
+        return Err(
+            Error::invalid(format!("{location} is a table: its database is {}", around.display())).into()
+        );
+    }
     Ok(Database::open(location)?)
 }
 

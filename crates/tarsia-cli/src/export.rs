@@ -30,7 +30,8 @@ pub(crate) fn run(console: &Console, arguments: &Export) -> Outcome {
         let (schema, mut batches) = console.call(query.stream())?;
         return render::print(format, None, &schema, || console.call(batches.try_next())).map(drop);
     }
-    let written = console.call(query.export(&arguments.out, arguments.format.as_deref()))?;
+    let written =
+        console.call(query.export(&session.database(), &arguments.out, arguments.format.as_deref()))?;
     let (name, rows) = (escaped(&arguments.out.to_string_lossy()), counted(written.rows, "row"));
     note(&format!("{name}: {rows}, {} written, {}", bytes(written.bytes), duration(start.elapsed())));
     Ok(())

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use tarsia::{Database, Result};
+use tarsia::Result;
 use tarsia_sql::{FileOptions, ImportMode, Layout, Session};
 
 use crate::arguments::{Import, Mode};
-use crate::console::{Console, Outcome, existing_database, local_path, note, note_commit};
+use crate::console::{Console, Outcome, database, existing_database, local_path, note, note_commit};
 use crate::diagnose;
 use crate::render::escaped;
 
@@ -21,7 +21,7 @@ pub(crate) fn run(console: &Console, arguments: &Import) -> Outcome {
     if mode == ImportMode::Append {
         console.call(diagnose::table(&existing_database(&arguments.db)?, &arguments.table))?;
     }
-    let table = Session::new(Database::open(&arguments.db)?).table(&arguments.table);
+    let table = Session::new(database(&arguments.db)?).table(&arguments.table);
     let folder = table.handle()?.folder().to_owned();
     let before = local_path(&arguments.db).map(|database| Folders::of(database.join(folder)));
     let layout = Layout { partition_by: arguments.partition_by.clone(), ..Layout::default() };

@@ -44,13 +44,14 @@ pub(crate) fn verify(console: &Console, arguments: &Tables) -> Outcome {
         Some(name) => vec![name.clone()],
         None => console.call(database.candidate_table_names(""))?,
     };
-    let mut damaged = 0;
+    let (mut checked, mut damaged) = (0, 0);
     for name in names {
         let table = database.table_unchecked(&name)?;
         let report = match console.call(async { Ok(table.verify().await) })? {
             Err(error) if error.kind() == ErrorKind::NotFound && arguments.table.is_none() => continue,
             report => report?,
         };
+        checked += 1;
         if report.problems.is_empty() {
             let (versions, files) =
                 (counted(report.versions, "version"), counted(report.files as u64, "file"));
@@ -64,7 +65,9 @@ pub(crate) fn verify(console: &Console, arguments: &Tables) -> Outcome {
             None => format!("{name}: no kept version reads whole"),
         })?;
     }
-    if damaged == 0 {
+    if checked == 0 {
+        Err(Error::not_found("the database has no table to verify").into())
+    } else if damaged == 0 {
         Ok(())
     } else {
         Err(Error::corrupt(format!("damage was found in {}", counted(damaged, "table"))).into())

@@ -10,7 +10,7 @@ use tarsia_sql::datafusion::common::ScalarValue;
 use tarsia_sql::{Output, Parameters, Session, Statement};
 
 use crate::arguments::{Format, Sql};
-use crate::console::{Console, Outcome, Stop, counted, duration, is_absent, note, note_commit};
+use crate::console::{Console, Outcome, Stop, counted, database, duration, is_absent, note, note_commit};
 use crate::{diagnose, render, shell};
 
 /// The name of a database that lasts as long as the command.
@@ -20,8 +20,7 @@ const TERMINAL_ROWS: usize = 40;
 
 pub(crate) fn run(console: &Console, arguments: &Sql) -> Outcome {
     let parameters = arguments.param.iter().map(|text| parameter(text)).collect::<Result<_, _>>()?;
-    let database =
-        if arguments.db == MEMORY { Database::in_memory() } else { Database::open(&arguments.db)? };
+    let database = if arguments.db == MEMORY { Database::in_memory() } else { database(&arguments.db)? };
     let mut runner = Runner {
         console,
         arguments,

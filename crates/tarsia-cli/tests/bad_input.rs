@@ -38,3 +38,21 @@ fn a_dry_run_changes_nothing() {
     assert!(said.contains("\nt,2,2,3,") && said.contains("\nt,1,1,2,"), "{said}");
     assert!(db.files() == before);
 }
+
+#[test]
+fn a_table_is_not_taken_for_an_empty_database() {
+    let db = Sandbox::new();
+    db.sql("CREATE TABLE t (id INT)");
+    db.write("in.csv", "a\n1\n");
+    let before = db.files();
+    for command in [
+        &["verify", "db/t"][..],
+        &["info", "db/t/"],
+        &["sql", "db/t", "SHOW TABLES"],
+        &["import", "db/t", "u", "in.csv"],
+    ] {
+        db.fails(command, &["is a table: its database is db"]);
+    }
+    assert!(db.files() == before);
+    db.fails(&["verify", "."], &["no table"]);
+}

@@ -196,3 +196,47 @@ fn a_spark_timestamp_in_the_year_9999_does_not_wrap() {
     sandbox.ok(&["import", "db", "t", "spark.parquet"]);
     assert_eq!(sandbox.sql("SELECT * FROM t"), "at\n9999-12-31T00:00:00\n");
 }
+
+#[test]
+fn json_rounds_no_integer() {
+    let json = |text: &str| imported(text, &["--format", "json"]).replace('\n', " ");
+    assert_eq!(json(r#"{"a":9007199254740993} {"a":1}"#), r#"{"a":9007199254740993} {"a":1} "#);
+    assert_eq!(json(r#"{"a":9007199254740992} {"a":1.5}"#).split(' ').nth(1), Some(r#"{"a":1.5}"#));
+    assert_eq!(json(r#"{"a":[1.5,-9007199254740993]}"#), r#"{"a":["1.5","-9007199254740993"]} "#);
+    assert_eq!(
+        json(r#"{"q":"\"","a":123456789012345678901,"b":-9223372036854775809,"c":0.50000000000000000000}"#),
+        r#"{"q":"\"","a":"123456789012345678901","b":"-9223372036854775809","c":0.5} "#
+    );
+
+    let sandbox = Sandbox::new();
+    sandbox.write("1.jsonl", r#"{"a":9007199254740993}"#);
+    sandbox.write("2.jsonl", r#"{"a":1.5}"#);
+    assert_eq!(
+        sandbox.lines("CREATE TABLE t (a BIGINT); SELECT a FROM '*.jsonl'"),
+        ["9007199254740993", "1.5"]
+    );
+    sandbox.fails(&["import", "db", "t", "*.jsonl", "--mode", "append"], &["\"a\"", "1.5"]);
+    sandbox.fails(&["import", "db", "u", "2.jsonl", "--types", "a=BIGINT"], &["\"a\"", "1.5"]);
+}
+
+#[test]
+fn json_that_is_cut_short_is_refused() {
+    for end in ["{", r#"{"a":{}"#, r#"[{"a":2}"#, "tru", r#""a}"#] {
+        let sandbox = Sandbox::new();
+        sandbox.write("in.jsonl", format!("{{\"b\":1}}\n{end}"));
+        sandbox.fails(&["import", "db", "t", "in.jsonl"], &["in.jsonl"]);
+    }
+}
+
+#[test]
+fn an_option_of_another_format_is_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.jsonl", r#"{"a":5,"b":1,"c":2}"#);
+    sandbox.fails(&["import", "db", "t", "in.jsonl", "--null", "5"], &["null_text", "only for CSV"]);
+    sandbox.ok(&["import", "db", "t", "in.jsonl", "--encoding", "utf-8", "--partition-by", "a,b"]);
+    assert_eq!(sandbox.lines("SELECT operation FROM history('t')"), ["CREATE"]);
+    sandbox.ok(&["export", "db", "t", "t.parquet"]);
+    for [option, value] in [["--delimiter", ";"], ["--skip", "1"], ["--encoding", "utf-8"]] {
+        sandbox.fails(&["import", "db", "u", "t.parquet", option, value], &[&option[2..], "only for CSV"]);
+    }
+}

@@ -11,6 +11,7 @@ use pyo3::types::PyCapsule;
 use tarsia::{Error, Result};
 
 use crate::call::run;
+use crate::connection::Connection;
 use crate::error::OrRaise;
 use crate::export::{Batches, stream_capsule};
 use crate::process::{Owned, runtime};
@@ -58,9 +59,25 @@ impl Reader {
     }
 
     /// Returns the number of rows.
-    fn write_file(&self, py: Python<'_>, path: std::path::PathBuf, format: Option<&str>) -> PyResult<u64> {
+    fn write_file(
+        &self,
+        py: Python<'_>,
+        connection: &Connection,
+        path: std::path::PathBuf,
+        format: Option<&str>,
+    ) -> PyResult<u64> {
         let batches = std::mem::replace(self.take()?.get_mut().or_raise()?, futures::stream::empty().boxed());
-        Ok(run(py, tarsia_sql::export(self.schema.clone(), batches, &path, format))?.rows)
+        Ok(run(
+            py,
+            tarsia_sql::export(
+                &connection.session()?.database(),
+                self.schema.clone(),
+                batches,
+                &path,
+                format,
+            ),
+        )?
+        .rows)
     }
 
     /// A stream that any thread can read without the GIL.

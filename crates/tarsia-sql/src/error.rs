@@ -19,6 +19,10 @@ impl<T> OrError<T> for Result<T, DataFusionError> {
 impl<T> OrError<T> for Result<T, ParserError> {
     fn or_error(self) -> tarsia::Result<T> {
         self.map_err(|error| match error {
+            ParserError::ParserError(message) if message.starts_with("No infix parser") => {
+                let place = message.rfind(" at Line").map_or("", |start| &message[start..]);
+                Error::invalid(format!("syntax error: unknown operator{place}"))
+            }
             ParserError::ParserError(message) | ParserError::TokenizerError(message) => {
                 Error::invalid(format!("syntax error: {message}"))
             }
@@ -69,7 +73,7 @@ fn unsupported(message: &str) -> String {
     .iter()
     .find_map(|start| message.strip_prefix(start)?.split([' ', '(']).next());
     match node {
-        Some("ScalarSubquery" | "InSubquery" | "Exists") => {
+        Some("ScalarSubquery" | "InSubquery" | "Exists" | "OuterReferenceColumn") => {
             "this subquery is not supported: write it as a join".into()
         }
         Some(node) => format!("{} is not supported", node.to_uppercase()),

@@ -32,6 +32,10 @@ pub use session::{Output, Parameters, Session};
 pub use syntax::{Statement, is_complete};
 pub use table::{Keyed, Layout, SqlTable};
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Manual;
+
 /// How long VACUUM keeps superseded versions, unless told otherwise.
 pub const DEFAULT_RETENTION: std::time::Duration = std::time::Duration::from_hours(7 * 24);
 

@@ -75,7 +75,9 @@ impl Query {
 
     async fn physical(&self) -> Result<Arc<dyn ExecutionPlan>> {
         let mut state = self.state.clone();
-        if keeps_order(&self.plan) {
+        if keeps_order(&self.plan)
+            || crate::semantics::has_inner_order(&self.plan, state.config().batch_size())
+        {
             state.config_mut().options_mut().optimizer.enable_round_robin_repartition = false;
             state.config_mut().options_mut().execution.target_partitions = 1;
         }

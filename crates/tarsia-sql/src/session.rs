@@ -222,6 +222,7 @@ impl Session {
             parameters,
             data: HashMap::new(),
             target: None,
+            files: Arc::default(),
         }
     }
 

@@ -198,10 +198,10 @@ impl SqlTable {
             let data = &data;
             self.session
                 .database()
-                .create_table_with(
-                    &spec,
-                    |mut txn| async move { txn.append(data.clone()).await.map(|()| txn) },
-                )
+                .create_table_with(&spec, |mut txn| async move {
+                    txn.describe(if replace { "REPLACE" } else { "CREATE" }, "create_table");
+                    txn.append(data.clone()).await.map(|()| txn)
+                })
                 .await
         })
     }

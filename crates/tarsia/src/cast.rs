@@ -30,7 +30,7 @@ enum Rule {
 /// Casts as an SQL assignment does.
 ///
 /// Overflow, text that does not parse and a fraction assigned to an integer are errors that show
-/// the value. Struct fields match by name.
+/// the value. A number is no date or time. Struct fields match by name.
 pub fn assign(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     fit(array, to, Rule::Assignment)
 }
@@ -96,7 +96,9 @@ fn fit(array: &ArrayRef, to: &DataType, rule: Rule) -> Result<ArrayRef> {
             convert(&fit_items(array, item.data_type(), rule)?, to)
         }
         _ if from.is_nested() || to.is_nested() || !can_cast_types(from, to) => Err(mismatch(from, to)),
-        _ if rule == Rule::SameFamily && family(from) != family(to) => Err(mismatch(from, to)),
+        _ if family(from) != family(to) && (rule == Rule::SameFamily || !converts(from, to)) => {
+            Err(mismatch(from, to))
+        }
         _ => fit_flat(array, to, rule),
     }
 }
@@ -129,7 +131,27 @@ fn check_digits(array: &dyn Array) -> Result<()> {
     Ok(())
 }
 
+/// Whether a value keeps its meaning in a type of another family. Arrow would also take a number
+/// for a count of days or microseconds.
+fn converts(from: &DataType, to: &DataType) -> bool {
+    matches!(
+        (family(from), family(to)),
+        ("text", _)
+            | (_, "text")
+            | ("boolean", "number")
+            | ("number", "boolean")
+            | ("moment", "time")
+            | ("duration", "interval")
+            | ("interval", "duration")
+    )
+}
+
 fn mismatch(from: &DataType, to: &DataType) -> Error {
+    if to.is_null() {
+        return Error::invalid(
+            "it was made of NULLs and has no type: give it one with ALTER COLUMN ... TYPE",
+        );
+    }
     Error::invalid(format!("a value of type {from} does not fit the type {to}"))
 }
 
@@ -137,6 +159,7 @@ fn family(data_type: &DataType) -> &'static str {
     use DataType as T;
     match types::stored(data_type) {
         number if number.is_numeric() => "number",
+        T::Boolean => "boolean",
         T::Utf8 => "text",
         T::Binary | T::FixedSizeBinary(_) => "bytes",
         T::Date32 | T::Date64 | T::Timestamp(..) => "moment",
@@ -150,7 +173,9 @@ fn family(data_type: &DataType) -> &'static str {
 fn fit_flat(array: &ArrayRef, to: &DataType, rule: Rule) -> Result<ArrayRef> {
     let from = array.data_type();
     let cast = convert(array, to)?;
-    let drops_fraction = to.is_integer() && from.is_numeric() && !from.is_integer();
+    // Only 0 and 1 come back from a boolean.
+    let drops_fraction =
+        from.is_numeric() && (to.is_integer() && !from.is_integer() || *to == DataType::Boolean);
     let drops_digits =
         rule == Rule::SameFamily && (from.is_temporal() || from.is_decimal() && to.is_decimal());
     let misfit = if drops_fraction || drops_digits {

@@ -19,7 +19,7 @@ const FOLDER_BYTES: usize = 240;
 /// A set of tables. There is no catalog: a table is a folder. Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Database {
-    storage: Arc<dyn Storage>,
+    pub(crate) storage: Arc<dyn Storage>,
     options: Options,
     compiler: Option<Arc<dyn Compiler>>,
     /// By folder. With these, opening a table again reads only the versions since.

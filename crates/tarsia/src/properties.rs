@@ -14,6 +14,19 @@ pub const TIME_ZONE: &str = "partition.time_zone";
 
 const FORMAT_VERSION: &str = "table.format.version";
 
+/// What other systems act on. As a note, one would promise that data expires or is protected.
+const NOT_ENFORCED: [&str; 9] = [
+    "lifecycle",
+    "retention",
+    "ttl",
+    "expiration_timestamp",
+    "partition_expiration_days",
+    "immutable",
+    "delta.appendonly",
+    "kms_key_name",
+    "primary-key",
+];
+
 /// Checks the values of known properties, and gives their names in lower case.
 pub(crate) fn validate(properties: &BTreeMap<String, String>) -> Result<BTreeMap<String, String>> {
     let check = |(name, value): (&String, &String)| {
@@ -27,6 +40,11 @@ pub(crate) fn validate(properties: &BTreeMap<String, String>) -> Result<BTreeMap
             FORMAT_VERSION if value != "2" => return wrong("'2'"),
             TIME_ZONE => drop(Calendar::new(Period::Day, value)?),
             DATA_EVOLUTION | REQUIRE_PARTITION_FILTER | FORMAT_VERSION => {}
+            other if NOT_ENFORCED.contains(&other) => {
+                return Err(Error::unsupported(format!(
+                    "the property {name:?} would not be enforced: leave it out"
+                )));
+            }
             _ if ["tarsia.", "data.evolution", "partition.", "require_partition"]
                 .iter()
                 .any(|ours| known.starts_with(ours)) =>

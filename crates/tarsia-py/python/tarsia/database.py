@@ -74,7 +74,7 @@ class Database:
         Changes run at once, and a last query when its rows are read. `params` are the
         values of `@name` parameters.
         """
-        return Result(self._connection.sql(sql, as_row(params)))
+        return Result(self, self._connection.sql(sql, as_row(params)))
 
     def register(self, name: str, data: Data) -> None:
         """Lets SQL read `data` by a name. A stream is read into memory first."""

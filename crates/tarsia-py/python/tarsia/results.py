@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     import pandas as pd
     import polars as pl
 
+    from .database import Database
+
 
 @dataclass(frozen=True, slots=True)
 class WriteResult:
@@ -70,6 +72,8 @@ class Verification:
 
 class Rows(ABC):
     """Rows that are read when asked for, any number of times."""
+
+    _db: Database
 
     @abstractmethod
     def _open(self) -> _native.Reader: ...
@@ -126,8 +130,10 @@ class Rows(ABC):
         """Writes the rows to a local file, and returns how many they are.
 
         The format is `parquet`, `csv`, `tsv`, `jsonl` or `xlsx`; by default the name says.
+        A file that a table of the database has adopted is refused.
         """
-        return self._open().write_file(os.path.expanduser(path), format)
+        target = os.path.expanduser(path)
+        return self._open().write_file(self._db._connection, target, format)
 
     def __arrow_c_schema__(self) -> object:
         return self._read_schema().__arrow_c_schema__()
@@ -139,7 +145,8 @@ class Rows(ABC):
 class Changes(Rows):
     """What some versions of a table changed. See `Table.changes`."""
 
-    def __init__(self, feed: _native.Changes) -> None:
+    def __init__(self, db: Database, feed: _native.Changes) -> None:
+        self._db = db
         self._feed = feed
 
     def _open(self) -> _native.Reader:
@@ -152,7 +159,8 @@ class Result(Rows):
     A query reads the versions that were the latest when `Database.sql` was called.
     """
 
-    def __init__(self, outcome: _native.Outcome) -> None:
+    def __init__(self, db: Database, outcome: _native.Outcome) -> None:
+        self._db = db
         self._outcome = outcome
 
     @property

@@ -39,6 +39,7 @@ class Scan(Rows):
             raise InvalidInput(f"the seed must be from 0 to 2**64 - 1, not {seed}")
         if shard is not None and not (len(shard) == 2 and 0 <= shard[0] < shard[1]):
             raise InvalidInput(f"a shard is (rank, n) with 0 <= rank < n, not {shard}")
+        self._db = source.db
         self._source = source
         self._seed = seed
         self._shard = None if shard is None else (shard[0], shard[1])

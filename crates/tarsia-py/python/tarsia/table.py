@@ -312,7 +312,7 @@ class Table(Rows):
         start = None if after is None else Pinned(self._db, self._name, after).version
         end = self.version if to is None else Pinned(self._db, self._name, to).version
         names = None if columns is None else as_names(columns)
-        return Changes(self._handle().changes(start, end, names))
+        return Changes(self._db, self._handle().changes(start, end, names))
 
     def info(self, most_columns: int | None = None) -> str:
         """The picture that `tarsia info` prints: each column's layers, and where the bytes are."""

@@ -3,7 +3,8 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Value, visit_expressions_mut,
+    AccessExpr, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
+    FunctionArguments, Ident, Value, visit_expressions_mut,
 };
 use tarsia::{Error, Result};
 
@@ -11,28 +12,56 @@ use super::Binder;
 use crate::syntax::{parse_expression, refuse};
 
 /// By name and number of arguments.
+const TEMPLATES: &[(&str, usize, &str)] = &[
+    ("date", 1, "CAST($1 AS DATE)"),
+    ("date", 2, "CAST(CAST($1 AS TIMESTAMPTZ) AT TIME ZONE $2 AS DATE)"),
+    ("date", 3, "make_date($1, $2, $3)"),
+    ("timestamp", 1, "CAST($1 AS TIMESTAMPTZ)"),
+    ("format_date", 2, "to_char(CAST($2 AS DATE), $1)"),
+    ("format_timestamp", 2, "format_timestamp($1, CAST($2 AS TIMESTAMPTZ))"),
+    ("format_timestamp", 3, "format_timestamp($1, CAST($2 AS TIMESTAMPTZ), $3)"),
+    ("timestamp_add", 2, "CAST($1 AS TIMESTAMPTZ) + $2"),
+    ("timestamp_sub", 2, "CAST($1 AS TIMESTAMPTZ) - $2"),
+    ("date_add", 2, "$1 + $2"),
+    ("date_sub", 2, "$1 - $2"),
+    ("datediff", 2, "CAST($1 AS DATE) - CAST($2 AS DATE)"),
+    ("year", 1, "date_part('year', CAST($1 AS DATE))"),
+    ("quarter", 1, "date_part('quarter', CAST($1 AS DATE))"),
+    ("month", 1, "date_part('month', CAST($1 AS DATE))"),
+    ("day", 1, "date_part('day', CAST($1 AS DATE))"),
+    ("now", 0, "CAST(now() AS TIMESTAMPTZ)"),
+    ("current_timestamp", 0, "CAST(now() AS TIMESTAMPTZ)"),
+    ("if", 3, "CASE WHEN $1 THEN $2 ELSE $3 END"),
+    ("safe_divide", 2, "$1 / nullif($2, 0)"),
+];
+
+/// Other names for functions of DataFusion's.
+const SYNONYMS: &[(&str, &str)] = &[("array", "make_array"), ("sign", "signum")];
+
+/// `Some(None)` for the wrong number of arguments.
 fn template(name: &str, arguments: usize) -> Option<Option<&'static str>> {
-    Some(Some(match (name, arguments) {
-        ("date", 1) => "CAST($1 AS DATE)",
-        ("date", 2) => "CAST(CAST($1 AS TIMESTAMPTZ) AT TIME ZONE $2 AS DATE)",
-        ("date", 3) => "make_date($1, $2, $3)",
-        ("timestamp", 1) => "CAST($1 AS TIMESTAMPTZ)",
-        ("format_date", 2) => "to_char(CAST($2 AS DATE), $1)",
-        ("format_timestamp", 2) => "format_timestamp($1, CAST($2 AS TIMESTAMPTZ))",
-        ("format_timestamp", 3) => "format_timestamp($1, CAST($2 AS TIMESTAMPTZ), $3)",
-        ("timestamp_add", 2) => "CAST($1 AS TIMESTAMPTZ) + $2",
-        ("timestamp_sub", 2) => "CAST($1 AS TIMESTAMPTZ) - $2",
-        ("date_add", 2) => "CAST($1 AS DATE) + $2",
-        ("date_sub", 2) => "CAST($1 AS DATE) - $2",
-        ("now" | "current_timestamp", 0) => "CAST(now() AS TIMESTAMPTZ)",
-        ("if", 3) => "CASE WHEN $1 THEN $2 ELSE $3 END",
-        (
-            "date" | "timestamp" | "format_date" | "format_timestamp" | "timestamp_add" | "timestamp_sub"
-            | "date_add" | "date_sub" | "if",
-            _,
-        ) => return Some(None),
-        _ => return None,
-    }))
+    let mut named = TEMPLATES.iter().filter(|(known, ..)| *known == name).peekable();
+    named.peek()?;
+    Some(named.find(|(_, count, _)| *count == arguments).map(|(.., template)| *template))
+}
+
+pub(super) fn call(name: &str, arguments: Vec<Expr>) -> Expr {
+    let args =
+        arguments.into_iter().map(|value| FunctionArg::Unnamed(FunctionArgExpr::Expr(value))).collect();
+    Expr::Function(Function {
+        name: Ident::new(name).into(),
+        uses_odbc_syntax: false,
+        parameters: FunctionArguments::None,
+        args: FunctionArguments::List(FunctionArgumentList {
+            duplicate_treatment: None,
+            args,
+            clauses: Vec::new(),
+        }),
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    })
 }
 
 /// A double holds this many digits at most.
@@ -104,7 +133,7 @@ impl Binder<'_> {
                     }
                 }
             }
-            _ => {}
+            _ => super::rows::expand(expr)?,
         }
         Ok(())
     }
@@ -119,7 +148,17 @@ impl Binder<'_> {
 
     fn expand_call(&self, expr: &mut Expr) -> Result<()> {
         let Expr::Function(function) = expr else { return Ok(()) };
-        let name = function.name.to_string().to_lowercase();
+        let mut name = function.name.to_string().to_lowercase();
+        if let Some((_, ours)) = SYNONYMS.iter().find(|(theirs, _)| *theirs == name) {
+            (name, function.name) = ((*ours).into(), Ident::new(*ours).into());
+        }
+        if let ("countif" | "count_if", FunctionArguments::List(list)) = (name.as_str(), &mut function.args)
+            && let [FunctionArg::Unnamed(FunctionArgExpr::Expr(condition))] = list.args.as_mut_slice()
+        {
+            *condition = filled("CASE WHEN $1 THEN true END", [condition.clone()])?;
+            function.name = Ident::new("count").into();
+        }
+        let is_query = matches!(function.args, FunctionArguments::Subquery(_));
         let list = if let FunctionArguments::List(list) = &mut function.args { Some(list) } else { None };
         let template = template(&name, list.as_ref().map_or(0, |list| list.args.len()));
         let is_plain = function.over.is_none()
@@ -132,6 +171,10 @@ impl Binder<'_> {
             || self.state.higher_order_functions().contains_key(&name);
         if function.parameters != FunctionArguments::None {
             return Err(refuse("a second list of arguments"));
+        } else if is_query {
+            return Err(Error::unsupported(
+                "a list of arguments cannot have a query in its place: use (SELECT array_agg(...) ...)",
+            ));
         } else if is_scalar && !is_plain {
             return Err(Error::invalid(format!(
                 "{} is not an aggregate, so it takes no DISTINCT, ORDER BY, FILTER or OVER",
@@ -152,6 +195,12 @@ impl Binder<'_> {
             self.write_out(zone)?;
         }
         *expr = filled(template, arguments)?;
+        // What these do depends on their operands' types, which only the planner knows.
+        if let ("date_add" | "date_sub", Expr::Nested(sum)) = (name.as_str(), expr)
+            && let Expr::BinaryOp { op, .. } = &mut **sum
+        {
+            *op = BinaryOperator::Custom(op.to_string());
+        }
         Ok(())
     }
 }

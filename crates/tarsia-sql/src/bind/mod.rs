@@ -6,6 +6,7 @@ pub(crate) mod generated;
 mod items;
 mod names;
 mod relations;
+mod rows;
 mod shards;
 mod survey;
 mod tables;
@@ -13,7 +14,7 @@ mod values;
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Column, DFSchema, ScalarValue};
@@ -28,6 +29,7 @@ use tarsia::{Error, Result, Snapshot};
 pub(crate) use values::exact_literal;
 
 use crate::error::{OrError, from_datafusion, missing_column, suggestion};
+use crate::files::FileReader;
 use crate::semantics::rewrite_expressions;
 use crate::{Parameters, Query, Session};
 
@@ -42,6 +44,8 @@ pub(crate) struct Binder<'a> {
     /// Rows that only this statement sees.
     pub data: HashMap<String, Memory>,
     pub target: Option<Target>,
+    /// The files that the statement has opened, by how it named them. Finding their types reads them through.
+    pub files: Arc<Mutex<HashMap<String, FileReader>>>,
 }
 
 /// The table that a statement changes, as its transaction has it.
@@ -125,11 +129,14 @@ impl Binder<'_> {
                 match missing_column(&error) {
                     Some(column) => {
                         let known: Vec<_> = found.iter().flat_map(tables::Found::column_names).collect();
-                        Error::invalid(format!(
-                            "there is no column {:?}{}",
-                            column.flat_name(),
-                            suggestion(&column.name, known.iter().map(String::as_str))
-                        ))
+                        let mut hint = suggestion(&column.name, known.iter().map(String::as_str));
+                        if column.relation.is_none()
+                            && survey.double_quoted.contains(&column.name.to_lowercase())
+                        {
+                            hint += if hint.is_empty() { ". " } else { " " };
+                            hint += "Text goes in single quotes";
+                        }
+                        Error::invalid(format!("there is no column {:?}{hint}", column.flat_name()))
                     }
                     None => from_datafusion(&error),
                 }

@@ -1,6 +1,6 @@
 //! The first pass over a query: it finds the tables, and refuses what DataFusion would ignore.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
@@ -38,6 +38,8 @@ pub(super) struct Survey {
     pub has_window: bool,
     /// Whether DataFusion names the columns of some relation, as it does those of VALUES.
     pub has_built_in_columns: bool,
+    /// In lower case, the values that other dialects would read as text.
+    pub double_quoted: HashSet<String>,
     /// With their `@`.
     pub parameters: Vec<String>,
 }
@@ -187,6 +189,8 @@ impl VisitorMut for Surveyor<'_> {
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         if let Expr::Identifier(Ident { value, quote_style: None, .. }) = expr {
             self.survey.parameters.extend(value.starts_with('@').then(|| value.clone()));
+        } else if let Expr::Identifier(Ident { value, quote_style: Some('"'), .. }) = expr {
+            self.survey.double_quoted.insert(value.to_lowercase());
         }
         self.survey.has_window |= matches!(expr, Expr::Function(function) if function.over.is_some());
         flow(self.binder.expand(expr))

@@ -161,7 +161,7 @@ impl Binder<'_> {
         let other = match self.data.get(name).cloned().or_else(|| self.session.registered(name)) {
             Some(memory) => Found::Memory(memory),
             None if request.name.quote_style == Some('\'') => {
-                FileReader::open(&[name.into()], FileOptions::default()).await?.into()
+                self.open_files(name, FileOptions::default()).await?
             }
             None if shards::is_pattern_name(&request.name) => Found::Shards(self.shards(request).await?),
             None => {
@@ -181,6 +181,18 @@ impl Binder<'_> {
         } else {
             Ok(other)
         }
+    }
+
+    async fn open_files(&self, pattern: &str, options: FileOptions) -> Result<Found> {
+        let (key, opened) = (format!("{pattern:?} {options:?}"), || {
+            self.files.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+        });
+        if let Some(reader) = opened().get(&key) {
+            return Ok(reader.clone().into());
+        }
+        let reader = FileReader::open(&[pattern.into()], options).await?;
+        opened().insert(key, reader.clone());
+        Ok(reader.into())
     }
 
     /// The version of a table that this statement reads.
@@ -255,7 +267,7 @@ impl Binder<'_> {
             "files" => Found::Memory(show::files(&self.snapshot(subject).await?)?.into()),
             _ => {
                 options.set("format", function.trim_start_matches("read_"))?;
-                FileReader::open(&[subject.into()], options).await?.into()
+                self.open_files(subject, options).await?
             }
         })
     }

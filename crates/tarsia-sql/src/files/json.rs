@@ -1,18 +1,19 @@
 //! JSON: an object for each row, one after another or in an array.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use tarsia::{Error, Result};
 
 use super::chunks::{CHUNK_BYTES, Chunk, Chunks};
-use super::csv::{Kind, Order};
+use super::csv::{EXACT_IN_DOUBLE, Kind, Order};
 use super::input::Input;
 use super::{Batches, FileOptions, parallel};
 
@@ -20,11 +21,14 @@ pub(super) struct Files {
     inputs: Vec<Input>,
     options: FileOptions,
     schema: SchemaRef,
+    /// The types that values have before they are cast to the schema's.
+    decoded: SchemaRef,
 }
 
 impl Files {
     pub async fn open(inputs: Vec<Input>, options: FileOptions) -> Result<Arc<Self>> {
-        let files = Arc::new(Self { inputs, options, schema: Arc::new(Schema::empty()) });
+        let unknown = Arc::new(Schema::empty());
+        let files = Arc::new(Self { inputs, options, schema: unknown.clone(), decoded: unknown });
         let shapes = files.clone().each_chunk(|_, chunk| shape_of(chunk));
         let merge =
             |mut all: Shape, shape| async move { all.merge(shape).map(|()| all).map_err(Error::invalid) };
@@ -32,12 +36,14 @@ impl Files {
         let DataType::Struct(fields) = shape.data_type() else {
             return Err(files.inputs[0].blame(Error::invalid("the file has no object with a key")));
         };
-        let typed = |field: &Arc<Field>| match files.options.type_of(field.name()) {
-            Some(wanted) => Field::new(field.name(), decoded_as(field.data_type(), &wanted), true),
-            None => field.as_ref().clone(),
+        let typed = |field: &Arc<Field>| {
+            let wanted = files.options.type_of(field.name()).unwrap_or_else(|| field.data_type().clone());
+            let decoded = Field::new(field.name(), decoded_as(field.data_type(), &wanted), true);
+            (Field::new(field.name(), wanted, true), decoded)
         };
-        let schema = Arc::new(Schema::new(fields.iter().map(typed).collect::<Fields>()));
-        Ok(Arc::new(Self { inputs: files.inputs.clone(), options: files.options.clone(), schema }))
+        let (wanted, decoded): (Vec<_>, Vec<_>) = fields.iter().map(typed).unzip();
+        let (schema, decoded) = (Arc::new(Schema::new(wanted)), Arc::new(Schema::new(decoded)));
+        Ok(Arc::new(Self { inputs: files.inputs.clone(), options: files.options.clone(), schema, decoded }))
     }
 
     pub fn schema(&self) -> SchemaRef {
@@ -46,14 +52,21 @@ impl Files {
 
     pub fn stream(self: Arc<Self>) -> Batches {
         self.each_chunk(|files, chunk| {
-            let builder =
-                arrow::json::ReaderBuilder::new(files.schema()).with_batch_size(chunk.bytes.len() / 2 + 1);
+            let builder = arrow::json::ReaderBuilder::new(files.decoded.clone())
+                .with_batch_size(chunk.bytes.len() / 2 + 1);
             let builder = builder.with_coerce_primitive(true).with_strict_mode(true).with_flatten(true);
             let mut decoder = builder.build_decoder()?;
             let decoded = decoder.decode(&chunk.bytes).and_then(|_| decoder.flush());
             let lines = || format!("lines {} to {}", chunk.line_at(0), chunk.line_at(chunk.bytes.len() - 1));
             let batch = decoded.map_err(|error| Error::from(error).context(lines()))?;
-            Ok(batch.unwrap_or_else(|| RecordBatch::new_empty(files.schema())))
+            let Some(batch) = batch else { return Ok(RecordBatch::new_empty(files.schema())) };
+            let cast = |(values, column): (&ArrayRef, &Arc<Field>)| {
+                tarsia::cast::assign(values, column.data_type())
+                    .map_err(|error| error.context(format_args!("{}, column {:?}", lines(), column.name())))
+            };
+            let columns =
+                batch.columns().iter().zip(&files.schema.fields).map(cast).collect::<Result<_>>()?;
+            Ok(RecordBatch::try_new(files.schema(), columns)?)
         })
     }
 
@@ -84,13 +97,13 @@ fn last_object_end(text: &[u8]) -> usize {
     memchr::memrchr_iter(b'\n', text).find(is_between).map_or(0, |at| at + 1)
 }
 
-/// The decoder would cut a fraction off to make an integer. Left a double, the write refuses it.
+/// The decoder would cut a fraction off to make an integer. A cast refuses to.
 fn decoded_as(found: &DataType, wanted: &DataType) -> DataType {
     let within = |found: &DataType, field: &Arc<Field>| {
         Arc::new(field.as_ref().clone().with_data_type(decoded_as(found, field.data_type())))
     };
     match (found, wanted) {
-        (DataType::Float64, _) if wanted.is_integer() => DataType::Float64,
+        (DataType::Float64 | DataType::Utf8, _) if wanted.is_integer() => found.clone(),
         (
             DataType::List(found),
             DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _),
@@ -106,11 +119,46 @@ fn decoded_as(found: &DataType, wanted: &DataType) -> DataType {
     }
 }
 
+/// The parser would report an integer of more than 64 bits as a float. Here it has quotes in place
+/// of its first and last letters, which makes it text and moves nothing.
+fn with_long_integers_quoted(text: &[u8]) -> Cow<'_, [u8]> {
+    let (mut quoted, mut at) = (Cow::Borrowed(text), 0);
+    while let Some(&first) = text.get(at) {
+        let start = at;
+        at += 1;
+        if first == b'"' {
+            while let Some(&letter) = text.get(at).filter(|&&letter| letter != b'"') {
+                at += 1 + usize::from(letter == b'\\');
+            }
+            at += 1;
+        } else if first == b'-' || first.is_ascii_digit() {
+            let in_number = |letter: &&u8| matches!(letter, b'0'..=b'9' | b'.' | b'e' | b'E' | b'+' | b'-');
+            at += text[at..].iter().take_while(in_number).count();
+            let number = &text[start..at];
+            if number.len() > 18
+                && number[1..].iter().all(u8::is_ascii_digit)
+                && lexical_core::parse::<i64>(number).is_err()
+            {
+                let letters = quoted.to_mut();
+                (letters[start], letters[at - 1]) = (b'"', b'"');
+            }
+        }
+    }
+    quoted
+}
+
 fn shape_of(chunk: &Chunk) -> Result<Shape> {
-    let (text, mut shape) = (chunk.text()?, Shape::Null);
-    let mut rows = serde_json::Deserializer::from_str(text);
-    while rows.end().is_err() {
-        de::Deserializer::deserialize_any(&mut rows, Rows(&mut shape)).map_err(|error| {
+    let (text, mut shape) = (with_long_integers_quoted(chunk.text()?.as_bytes()), Shape::Null);
+    let mut input = serde_json::Deserializer::from_slice(&text);
+    let is_closed = matches!(text.trim_ascii_end().last(), None | Some(b'}' | b']'));
+    // Asking the parser whether more follows would have it count the lines so far, for every row.
+    loop {
+        let mut has_begun = false;
+        let parsed = de::Deserializer::deserialize_any(&mut input, Rows(&mut shape, &mut has_begun));
+        if is_closed && !has_begun && parsed.as_ref().is_err_and(serde_json::Error::is_eof) {
+            return Ok(shape);
+        }
+        parsed.map_err(|error| {
             let message = error.to_string();
             let reason = message.rsplit_once(" at line ").map_or(message.as_str(), |(reason, _)| reason);
             Error::invalid(format!(
@@ -121,7 +169,6 @@ fn shape_of(chunk: &Chunk) -> Result<Shape> {
             ))
         })?;
     }
-    Ok(shape)
 }
 
 /// The narrowest type that holds some values.
@@ -139,6 +186,8 @@ enum Shape {
 enum Flat {
     Boolean,
     Integer,
+    /// With one that a double would round.
+    LongInteger,
     Float,
     /// A string such as "NaN", which is how JSON spells a float that is not finite.
     NotFinite,
@@ -156,7 +205,13 @@ impl Shape {
             (Self::Flat(ours), Self::Flat(theirs)) if *ours == theirs => {}
             (Self::Flat(ours), Self::Flat(theirs)) => {
                 let is_number = |flat| matches!(flat, Flat::Integer | Flat::Float | Flat::NotFinite);
-                *ours = if is_number(*ours) && is_number(theirs) { Flat::Float } else { Flat::Text };
+                *ours = match (*ours, theirs) {
+                    (Flat::Integer, Flat::LongInteger) | (Flat::LongInteger, Flat::Integer) => {
+                        Flat::LongInteger
+                    }
+                    _ if is_number(*ours) && is_number(theirs) => Flat::Float,
+                    _ => Flat::Text,
+                };
             }
             (Self::List(ours), Self::List(theirs)) => ours.merge(*theirs)?,
             (Self::Object(ours, places), Self::Object(theirs, _)) => {
@@ -178,7 +233,7 @@ impl Shape {
         match self {
             Self::Null | Self::Flat(Flat::Text | Flat::NotFinite) => DataType::Utf8,
             Self::Flat(Flat::Boolean) => DataType::Boolean,
-            Self::Flat(Flat::Integer) => DataType::Int64,
+            Self::Flat(Flat::Integer | Flat::LongInteger) => DataType::Int64,
             Self::Flat(Flat::Float) => DataType::Float64,
             Self::Flat(Flat::Time(kind)) => kind.data_type(),
             Self::List(item) => DataType::new_list(item.data_type(), true),
@@ -204,8 +259,8 @@ fn place_of(fields: &mut Vec<(String, Shape)>, places: &mut HashMap<String, usiz
     })
 }
 
-/// A row, or an array of them.
-struct Rows<'a>(&'a mut Shape);
+/// A row, or an array of them. The flag is set once one has begun.
+struct Rows<'a>(&'a mut Shape, &'a mut bool);
 
 impl<'de> DeserializeSeed<'de> for Rows<'_> {
     type Value = ();
@@ -223,11 +278,13 @@ impl<'de> Visitor<'de> for Rows<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, row: A) -> Result<(), A::Error> {
+        *self.1 = true;
         self.0.visit_map(row)
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut rows: A) -> Result<(), A::Error> {
-        while rows.next_element_seed(Rows(self.0))?.is_some() {}
+        *self.1 = true;
+        while rows.next_element_seed(Rows(self.0, self.1))?.is_some() {}
         Ok(())
     }
 }
@@ -255,12 +312,15 @@ impl<'de> Visitor<'de> for &mut Shape {
         self.add(Flat::Boolean)
     }
 
-    fn visit_i64<E: de::Error>(self, _: i64) -> Result<(), E> {
-        self.add(Flat::Integer)
+    fn visit_i64<E: de::Error>(self, value: i64) -> Result<(), E> {
+        self.add(if value.unsigned_abs() > EXACT_IN_DOUBLE { Flat::LongInteger } else { Flat::Integer })
     }
 
     fn visit_u64<E: de::Error>(self, value: u64) -> Result<(), E> {
-        self.add(if i64::try_from(value).is_ok() { Flat::Integer } else { Flat::Text })
+        match i64::try_from(value) {
+            Ok(value) => self.visit_i64(value),
+            Err(_) => self.add(Flat::Text),
+        }
     }
 
     fn visit_f64<E: de::Error>(self, _: f64) -> Result<(), E> {

@@ -62,6 +62,7 @@ impl FileReader {
         let (paths, given) = (paths.to_vec(), options.clone());
         let mut inputs = parallel::produce(move || Ok(Box::new(std::iter::once(find(&paths, &given)))));
         let (format, inputs) = inputs.try_next().await?.ok_or_else(parallel::stopped)?;
+        options.check_apply_to(format)?;
         let typed = options.types.clone();
         let (schema, files) = match format {
             Format::Csv => {
@@ -72,7 +73,6 @@ impl FileReader {
                 let files = json::Files::open(inputs, options).await?;
                 (files.schema(), Files::Json(files))
             }
-            _ if !typed.is_empty() => return Err(Error::invalid("types can be given only for CSV and JSON")),
             _ => {
                 let (schema, inputs) = parallel::blocking(move || columnar::open(format, &inputs)).await?;
                 (schema, Files::Columnar(format, inputs.into()))

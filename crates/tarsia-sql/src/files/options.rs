@@ -100,6 +100,34 @@ impl FileOptions {
         Ok(())
     }
 
+    /// Refuses an option that files of this format would ignore.
+    pub(super) fn check_apply_to(&self, format: Format) -> Result<()> {
+        let for_text = [("types", !self.types.is_empty()), ("encoding", self.encoding.is_some())];
+        let for_csv = [
+            ("null_text", !self.null_texts.is_empty()),
+            ("delimiter", self.delimiter.is_some()),
+            ("quote", self.quote.is_some()),
+            ("decimal", self.decimal_comma.is_some()),
+            ("date_order", self.day_first.is_some()),
+            ("skip", self.skip.is_some()),
+            ("header", self.header.is_some()),
+            ("names", !self.names.is_empty()),
+            ("ragged", self.ragged),
+        ];
+        let refuse =
+            |options: &[(&str, bool)], formats: &str| match options.iter().find(|(_, is_set)| *is_set) {
+                Some((name, _)) => {
+                    Err(Error::invalid(format!("the option {name} can be given only for {formats}")))
+                }
+                None => Ok(()),
+            };
+        match format {
+            Format::Csv => Ok(()),
+            Format::Json => refuse(&for_csv, "CSV"),
+            Format::Parquet | Format::Arrow => refuse(&for_csv, "CSV").and(refuse(&for_text, "CSV and JSON")),
+        }
+    }
+
     /// A handle that follows reading with these options.
     pub fn progress(&self) -> Progress {
         self.progress.clone()

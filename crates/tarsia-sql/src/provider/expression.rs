@@ -35,8 +35,11 @@ impl Expression for Compiled {
     }
 
     fn evaluate(&self, batch: &RecordBatch) -> tarsia::Result<ArrayRef> {
-        let values =
-            self.expr.evaluate(batch).and_then(|values| values.into_array(batch.num_rows())).or_error()?;
+        let values = self.expr.evaluate(batch).and_then(|values| values.into_array(batch.num_rows()));
+        let values = values.or_error().map_err(|error| match self.inputs.as_slice() {
+            [] => error,
+            inputs => error.context(format_args!("in an expression on {}", inputs.join(", "))),
+        })?;
         self.assigned
             .as_ref()
             .map_or(Ok(values.clone()), |data_type| tarsia::cast::assign(&values, data_type))

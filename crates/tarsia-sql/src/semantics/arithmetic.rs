@@ -1,12 +1,15 @@
-//! `/` on integers gives a double, decimals stay exact, and overflow is an error.
+//! `/` on integers gives a double, decimals stay exact, a date plus hours is a timestamp, and overflow is an error.
 
 use std::sync::Arc;
 
+use arrow::array::{ArrayRef, PrimitiveArray, downcast_integer_array};
 use arrow::compute::kernels::numeric;
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::compute::try_binary;
+use arrow::datatypes::{ArrowPrimitiveType, DataType, FieldRef, IntervalUnit, TimeUnit};
+use arrow::error::ArrowError;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result, ScalarValue, internal_err};
+use datafusion::common::{DFSchema, Result, ScalarValue, internal_err, plan_err};
 use datafusion::logical_expr::expr::{AggregateFunction, WindowFunctionDefinition};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{
@@ -35,12 +38,42 @@ fn keep_exact(number: &mut Expr, other: &Expr, schema: &DFSchema) {
     }
 }
 
+/// Makes a date a timestamp if `span` can hold part of a day, which would else be dropped.
+fn keep_hours(date: &mut Expr, span: &Expr, schema: &DFSchema) {
+    let has_hours = || match span {
+        Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(span)), _) => span.nanoseconds != 0,
+        other => matches!(
+            other.get_type(schema),
+            Ok(DataType::Duration(_)
+                | DataType::Interval(IntervalUnit::DayTime | IntervalUnit::MonthDayNano))
+        ),
+    };
+    if has_hours() && matches!(date.get_type(schema), Ok(DataType::Date32 | DataType::Date64)) {
+        *date = cast(std::mem::take(date), DataType::Timestamp(TimeUnit::Microsecond, None));
+    }
+}
+
 impl ExprPlanner for Operators {
     fn plan_binary_op(
         &self,
         mut raw: RawBinaryExpr,
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawBinaryExpr>> {
+        // DATE_ADD and DATE_SUB. A number counts days from a date, and an interval keeps a time of day.
+        if let BinaryOperator::Custom(sign) = &raw.op
+            && matches!(sign.as_str(), "+" | "-")
+        {
+            raw.op = if sign == "+" { BinaryOperator::Plus } else { BinaryOperator::Minus };
+            if !matches!(raw.left.get_type(schema)?, DataType::Timestamp(..))
+                || raw.right.get_type(schema)?.is_integer()
+            {
+                raw.left = cast(raw.left, DataType::Date32);
+            }
+        }
+        if matches!(raw.op, BinaryOperator::Plus | BinaryOperator::Minus) {
+            keep_hours(&mut raw.left, &raw.right, schema);
+            keep_hours(&mut raw.right, &raw.left, schema);
+        }
         if raw.op != BinaryOperator::Divide {
             keep_exact(&mut raw.left, &raw.right, schema);
             keep_exact(&mut raw.right, &raw.left, schema);
@@ -56,6 +89,9 @@ impl ExprPlanner for Operators {
             }
             BinaryOperator::DuckIntegerDivide if may_be_integer(&raw.left) && may_be_integer(&raw.right) => {
                 PlannerResult::Planned(raw.left / raw.right)
+            }
+            BinaryOperator::DuckIntegerDivide => {
+                return plan_err!("// and DIV take integers. For other numbers, use trunc(a / b)");
             }
             _ => PlannerResult::Original(raw),
         })
@@ -78,7 +114,12 @@ impl AnalyzerRule for CheckOverflow {
             Ok(match expr {
                 Expr::BinaryExpr(BinaryExpr {
                     left,
-                    op: op @ (Operator::Plus | Operator::Minus | Operator::Multiply),
+                    op:
+                        op @ (Operator::Plus
+                        | Operator::Minus
+                        | Operator::Multiply
+                        | Operator::BitwiseShiftLeft
+                        | Operator::BitwiseShiftRight),
                     right,
                 }) if is_integer(&left) && is_integer(&right) => {
                     Transformed::yes(Checked::call(op, *left, *right))
@@ -178,7 +219,9 @@ impl ScalarUDFImpl for Checked {
         match self.op {
             Operator::Plus => "checked_add",
             Operator::Minus => "checked_subtract",
-            _ => "checked_multiply",
+            Operator::Multiply => "checked_multiply",
+            Operator::BitwiseShiftLeft => "checked_shift_left",
+            _ => "checked_shift_right",
         }
     }
 
@@ -203,8 +246,30 @@ impl ScalarUDFImpl for Checked {
         let kernel = match self.op {
             Operator::Plus => numeric::add,
             Operator::Minus => numeric::sub,
-            _ => numeric::mul,
+            Operator::Multiply => numeric::mul,
+            op => {
+                let operands = ColumnarValue::values_to_arrays(&args.args)?;
+                let (values, counts) = (&operands[0], &operands[1]);
+                return downcast_integer_array!(
+                    (values, counts) => Ok(shift(values, op, counts)?.into()),
+                    _ => internal_err!("the operands of {op} were not given one type"),
+                );
+            }
         };
         apply(&args.args[0], &args.args[1], kernel)
     }
+}
+
+fn shift<T>(values: &PrimitiveArray<T>, op: Operator, counts: &PrimitiveArray<T>) -> Result<ArrayRef>
+where
+    T: ArrowPrimitiveType<Native: Into<i128> + TryFrom<i128>>,
+{
+    let bits = 8 * size_of::<T::Native>() as i128;
+    let shifted: PrimitiveArray<T> = try_binary(values, counts, |value, count| {
+        let (value, count): (i128, i128) = (value.into(), count.into());
+        let wide = || if op == Operator::BitwiseShiftLeft { value << count } else { value >> count };
+        let fitted = (0..bits).contains(&count).then(wide).and_then(|wide| wide.try_into().ok());
+        fitted.ok_or_else(|| ArrowError::ArithmeticOverflow(format!("{value} {op} {count} in {bits} bits")))
+    })?;
+    Ok(Arc::new(shifted))
 }

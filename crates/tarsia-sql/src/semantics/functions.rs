@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, StringArray, TimestampMicrosecondArray};
 use arrow::datatypes::{DataType, FieldRef, TimeUnit, TimestampMicrosecondType};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use datafusion::common::{Result, exec_datafusion_err, plan_err};
+use datafusion::common::{Result, exec_datafusion_err, exec_err, plan_err};
 use datafusion::functions::core::coalesce;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
@@ -14,6 +14,16 @@ use datafusion::logical_expr::{
 
 pub(super) fn all() -> [ScalarUDF; 2] {
     [FormatTimestamp(Signature::user_defined(Volatility::Immutable)).into(), Coalesce(coalesce()).into()]
+}
+
+/// A pattern of another dialect, such as `yyyy-MM-dd`, would come back as it is for every row.
+pub(super) fn check_pattern(pattern: &str) -> Result<()> {
+    if pattern.contains('%') {
+        return Ok(());
+    }
+    exec_err!(
+        "the pattern '{pattern}' has no field: patterns are those of strftime, such as '%Y-%m-%d %H:%M:%S'"
+    )
 }
 
 /// Takes a format, a zoned timestamp and perhaps another zone.
@@ -50,6 +60,7 @@ impl ScalarUDFImpl for FormatTimestamp {
             }
             let (format, zone) =
                 (formats.value(row), zones.map(|zones| zones.value(row)).or(times.timezone()));
+            check_pattern(format)?;
             let time = TimestampMicrosecondArray::from(vec![times.value(row)]).with_timezone_opt(zone);
             let options = FormatOptions::new().with_timestamp_tz_format(Some(format));
             let text = ArrayFormatter::try_new(&time, &options)?.value(0).try_to_string();

@@ -1,8 +1,12 @@
 //! Where our SQL means something other than DataFusion's does by default.
 
+mod amended;
 mod arithmetic;
 mod functions;
 mod members;
+mod multisets;
+mod operands;
+mod order;
 mod rewrite;
 mod subqueries;
 mod timestamps;
@@ -12,7 +16,9 @@ use std::sync::{Arc, LazyLock};
 
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
 use datafusion::optimizer::Analyzer;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
+pub(crate) use order::has_inner_order;
 pub(crate) use rewrite::rewrite_expressions;
 pub(crate) use types::Types;
 pub use types::type_name;
@@ -28,18 +34,29 @@ pub(crate) fn default_state() -> SessionState {
             // One shared table spares shuffling both sides, and keeps the probing side in order.
             .set_usize("datafusion.optimizer.hash_join_single_partition_threshold", 128 << 20)
             .set_usize("datafusion.optimizer.hash_join_single_partition_threshold_rows", 4 << 20)
+            .set_bool("datafusion.sql_parser.enable_subquery_sort_elimination", false)
             .set_str("datafusion.execution.time_zone", "UTC");
         let mut planners = SessionStateDefaults::default_expr_planners();
         planners.insert(0, Arc::new(arithmetic::Operators));
         planners.insert(0, Arc::new(members::Members));
+        planners.insert(0, Arc::new(amended::Calls));
+        let mut physical_rules = PhysicalOptimizer::new().rules;
+        physical_rules.insert(1, Arc::new(order::KeepSorts));
         let mut rules = Analyzer::new().rules;
         rules.insert(0, Arc::new(timestamps::InSessionZone));
         rules.insert(0, Arc::new(subqueries::Lookups));
+        rules.insert(0, Arc::new(operands::Operands));
+        rules.push(Arc::new(multisets::CountCopies));
         let mut scalars = SessionStateDefaults::default_scalar_functions();
-        scalars.extend(functions::all().map(Arc::new));
+        scalars.extend(functions::all().into_iter().chain(amended::all()).map(Arc::new));
         rules.push(Arc::new(arithmetic::CheckOverflow));
         let builder = SessionStateBuilder::new().with_config(config).with_default_features();
-        builder.with_expr_planners(planners).with_analyzer_rules(rules).with_scalar_functions(scalars).build()
+        builder
+            .with_physical_optimizer_rules(physical_rules)
+            .with_expr_planners(planners)
+            .with_analyzer_rules(rules)
+            .with_scalar_functions(scalars)
+            .build()
     });
     STATE.clone()
 }

@@ -6,6 +6,15 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
+/// The cells of a row such as `(a, b)`. Any other value is its own only cell.
+pub(super) fn cells(value: &mut Expr) -> &mut [Expr] {
+    let is_row = matches!(value, Expr::ScalarFunction(call) if call.name() == "struct");
+    match (is_row, value) {
+        (true, Expr::ScalarFunction(row)) => &mut row.args,
+        (_, other) => std::slice::from_mut(other),
+    }
+}
+
 /// Rewrites every expression of a plan from the leaves up. Columns keep their names.
 pub(crate) fn rewrite_expressions(
     plan: LogicalPlan,

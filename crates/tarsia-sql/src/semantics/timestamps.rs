@@ -7,6 +7,7 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, cast};
 use datafusion::optimizer::AnalyzerRule;
 
+use super::rewrite::cells;
 use super::rewrite_expressions;
 
 /// Text and dates that meet a timestamp become microseconds, and days and hours are those of the
@@ -29,7 +30,14 @@ impl AnalyzerRule for InSessionZone {
                 Expr::Between(between) => {
                     convert(&between.expr, [&mut *between.low, &mut *between.high], schema, zone)
                 }
-                Expr::InList(list) => convert(&list.expr, &mut list.list, schema, zone),
+                Expr::InList(among) => {
+                    let mut changed = false;
+                    for (place, subject) in cells(&mut among.expr).iter().enumerate() {
+                        let others = among.list.iter_mut().filter_map(|row| cells(row).get_mut(place));
+                        changed |= convert(subject, others, schema, zone);
+                    }
+                    changed
+                }
                 Expr::Cast(cast) if *cast.field.data_type() == DataType::Date32 => {
                     rezone(&mut cast.expr, schema, zone)
                 }

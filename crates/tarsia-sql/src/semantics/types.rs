@@ -42,6 +42,9 @@ impl TypePlanner for Types {
             | Sql::String(Some(_)) => {
                 return not_impl_err!("the length in {sql_type} would not be enforced: use STRING");
             }
+            Sql::JSON | Sql::JSONB => {
+                return not_impl_err!("text would not be checked to be JSON: use STRING");
+            }
             _ => return Ok(None),
         };
         Ok(Some(Arc::new(Field::new("", data_type, true))))

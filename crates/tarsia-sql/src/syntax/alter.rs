@@ -1,7 +1,8 @@
 //! Parsing ALTER TABLE.
 
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Value};
-use tarsia::Result;
+use datafusion::sql::sqlparser::tokenizer::Token;
+use tarsia::{Error, Result};
 
 use super::parser::Parser;
 use super::{Alter, AsOf, Kind, Write, all_of};
@@ -73,6 +74,11 @@ impl Parser {
     fn add_columns(&mut self) -> Result<Alter> {
         self.column_word();
         let if_not_exists = self.takes("IF NOT EXISTS");
+        if self.sees("PARTITION") && self.sees_token(1, &Token::LParen) {
+            return Err(Error::unsupported(
+                "a partition exists while it has rows: leave out ADD PARTITION, and INSERT them",
+            ));
+        }
         let columns = self.maybe_bracketed(|parser| {
             if parser.takes("ADD") {
                 parser.column_word();

@@ -72,9 +72,10 @@ impl Parser {
 
     fn target(&mut self) -> Result<(String, Option<Ident>)> {
         let table = self.table_name()?;
-        let ends = ["SET", "EVOLVE COLUMNS", "WHERE", "USING", "VERSION AS", "TIMESTAMP AS"]
-            .iter()
-            .any(|words| self.sees(words));
+        let ends =
+            ["SET", "EVOLVE COLUMNS", "WHERE", "USING", "LIMIT", "ORDER BY", "VERSION AS", "TIMESTAMP AS"]
+                .iter()
+                .any(|words| self.sees(words));
         let has_alias =
             self.takes("AS") || !ends && matches!(self.sql.peek_token_ref().token, Token::Word(_));
         Ok((table, has_alias.then(|| self.identifier()).transpose()?))
@@ -107,6 +108,17 @@ impl Parser {
         })
     }
 
+    /// The WHERE that ends an UPDATE or DELETE.
+    fn last_condition(&mut self) -> Result<Option<Expr>> {
+        let condition = self.condition()?;
+        if self.sees("LIMIT") || self.sees("ORDER BY") {
+            return Err(Error::unsupported(
+                "a change takes no ORDER BY or LIMIT: use WHERE _rowid IN (SELECT _rowid FROM ... LIMIT ...)",
+            ));
+        }
+        Ok(condition)
+    }
+
     pub(super) fn update(&mut self) -> Result<Kind> {
         let (table, alias) = self.target()?;
         let evolve = self.takes("EVOLVE COLUMNS");
@@ -114,16 +126,23 @@ impl Parser {
         let action =
             Action::Update(Some(self.assignments(alias.as_ref().map_or(&table, |alias| &alias.value))?));
         let source = self.relations("FROM")?;
-        let change =
-            RowChange { alias, evolve, source, ..RowChange::of_matches("UPDATE", action, self.condition()?) };
+        let change = RowChange {
+            alias,
+            evolve,
+            source,
+            ..RowChange::of_matches("UPDATE", action, self.last_condition()?)
+        };
         Ok(Kind::Write(table, Box::new(Write::Change(change))))
     }
 
     pub(super) fn delete(&mut self) -> Result<Kind> {
         self.takes("FROM");
         let ((table, alias), source) = (self.target()?, self.relations("USING")?);
-        let change =
-            RowChange { alias, source, ..RowChange::of_matches("DELETE", Action::Delete, self.condition()?) };
+        let change = RowChange {
+            alias,
+            source,
+            ..RowChange::of_matches("DELETE", Action::Delete, self.last_condition()?)
+        };
         Ok(Kind::Write(table, Box::new(Write::Change(change))))
     }
 

@@ -2,7 +2,10 @@
 
 use std::any::TypeId;
 
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr};
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect};
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 
 #[derive(Debug)]
 pub(super) struct Tarsia;
@@ -31,6 +34,19 @@ impl Dialect for Tarsia {
 
     fn is_identifier_part(&self, letter: char) -> bool {
         letter.is_alphanumeric() || matches!(letter, '_' | '$')
+    }
+
+    /// `DIV` is `//`.
+    fn parse_infix(
+        &self,
+        parser: &mut Parser,
+        left: &Expr,
+        precedence: u8,
+    ) -> Option<Result<Expr, ParserError>> {
+        parser.parse_keyword(Keyword::DIV).then(|| {
+            let (left, right) = (Box::new(left.clone()), Box::new(parser.parse_subexpr(precedence)?));
+            Ok(Expr::BinaryOp { left, op: BinaryOperator::DuckIntegerDivide, right })
+        })
     }
 
     enabled!(

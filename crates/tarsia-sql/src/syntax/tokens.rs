@@ -24,7 +24,8 @@ pub(super) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     let mut tokens = split_closing_angles(tokens);
     check_depth(&tokens)?;
-    mark_tags(&mut tokens);
+    mark_tags(&mut tokens)?;
+    tokens.iter_mut().try_for_each(read_hexadecimal)?;
     Ok(tokens)
 }
 
@@ -130,6 +131,7 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
             | (
                 _,
                 K::XOR
+                | K::DIV
                 | K::AT
                 | K::COLLATE
                 | K::OPERATOR
@@ -154,16 +156,35 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
 
 /// sqlparser takes only a number after `VERSION AS OF`. A tag or a parameter becomes `AT(…)`,
 /// which has as many tokens.
-fn mark_tags(tokens: &mut [TokenWithSpan]) {
+fn mark_tags(tokens: &mut [TokenWithSpan]) -> Result<()> {
     for start in 0..tokens.len().saturating_sub(3) {
         let [version, as_, of, value] = &mut tokens[start..start + 4] else { continue };
         let is_clause = [&version, &as_, &of].map(|token| keyword(&token.token))
             == [Keyword::VERSION, Keyword::AS, Keyword::OF];
-        if is_clause && !matches!(value.token, Token::Number(..)) {
+        if is_clause && matches!(value.token, Token::Minus | Token::Plus | Token::LParen) {
+            return Err(Error::invalid(format!(
+                "VERSION AS OF takes a number from 0, a tag or a parameter{}",
+                value.span.start
+            )));
+        } else if is_clause && !matches!(value.token, Token::Number(..)) {
             (version.token, as_.token) = (Token::make_keyword("AT"), Token::LParen);
             of.token = std::mem::replace(&mut value.token, Token::RParen);
         }
     }
+    Ok(())
+}
+
+/// `0x10` is a number and `X'10'` is bytes. Their tokens differ only in length.
+fn read_hexadecimal(TokenWithSpan { token, span }: &mut TokenWithSpan) -> Result<()> {
+    if let Token::HexStringLiteral(digits) = token
+        && span.end == Location::new(span.start.line, span.start.column + 2 + digits.len() as u64)
+    {
+        let number = u64::from_str_radix(&digits.replace('_', ""), 16).map_err(|_| {
+            Error::invalid(format!("0x{digits} is not a 64-bit number. Bytes are X'{digits}'"))
+        })?;
+        *token = Token::Number(number.to_string(), false);
+    }
+    Ok(())
 }
 
 /// The inverse of [`mark_tags`].

@@ -8,6 +8,7 @@ mod values;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+pub(super) use values::EXACT_IN_DOUBLE;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};

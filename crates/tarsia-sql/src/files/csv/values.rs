@@ -7,7 +7,7 @@ use chrono::{DateTime, Month, NaiveDate, NaiveTime, Timelike, Utc};
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 /// Doubles hold every integer up to here.
-pub(super) const EXACT_IN_DOUBLE: u64 = 1 << 53;
+pub(in crate::files) const EXACT_IN_DOUBLE: u64 = 1 << 53;
 
 /// How numbers are punctuated.
 #[derive(Clone, Copy, Debug, PartialEq)]

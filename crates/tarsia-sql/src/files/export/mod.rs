@@ -4,7 +4,7 @@ mod text;
 mod xlsx;
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use arrow::array::RecordBatch;
@@ -14,7 +14,7 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
-use tarsia::{Error, Result};
+use tarsia::{Database, Error, Result};
 use tempfile::TempPath;
 pub use text::{csv_header, csv_lines, json_lines};
 
@@ -73,9 +73,9 @@ fn failed(error: io::Error) -> Error {
 
 impl Query {
     /// Writes the query's rows to a file. See [`export`].
-    pub async fn export(&self, path: &Path, format: Option<&str>) -> Result<Exported> {
+    pub async fn export(&self, database: &Database, path: &Path, format: Option<&str>) -> Result<Exported> {
         let (schema, batches) = self.stream().await?;
-        export(schema, batches, path, format).await
+        export(database, schema, batches, path, format).await
     }
 }
 
@@ -83,7 +83,9 @@ impl Query {
 ///
 /// The format is `parquet`, `csv`, `tsv`, `jsonl` or `xlsx`, and text can add `.gz` or `.zst`. By
 /// default it is the end of the name. If the export fails or is dropped, nothing is changed.
+/// A file that a table of `database` has adopted is refused.
 pub async fn export(
+    database: &Database,
     schema: SchemaRef,
     batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static,
     path: &Path,
@@ -101,6 +103,13 @@ pub async fn export(
     }
     let in_file = |error| failed(error).context(&name);
     let path = &path.canonicalize().unwrap_or_else(|_| path.into());
+    if is_parquet(path)
+        && let Some(table) = database.adopter(&path.to_string_lossy()).await?
+    {
+        return Err(Error::invalid(format!(
+            "{name}: table {table:?} has adopted this file, and would lose its rows. Export under another name"
+        )));
+    }
     let (file, temporary) = create(path).map_err(in_file)?;
     let (out, batches) = (file.try_clone().map_err(in_file)?, batches.boxed());
     let rows = match format {
@@ -118,6 +127,14 @@ pub async fn export(
         temporary.persist(path).map_err(|error| in_file(error.error))?;
     }
     Ok(Exported { rows, bytes })
+}
+
+/// Only such a file can have been adopted. A pipe is not opened.
+fn is_parquet(path: &Path) -> bool {
+    let mut start = [0; 4];
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == *b"PAR1"
 }
 
 /// A file beside `path` that goes away unless it is renamed. A pipe or device is written directly.

@@ -4,6 +4,7 @@ mod columns;
 mod hive;
 mod listing;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema as ArrowSchema;
@@ -44,6 +45,32 @@ impl Database {
             add_files(txn, files.clone())
         })
         .await
+    }
+
+    /// A table that has adopted the local file at this canonical path, and has a version that needs it.
+    pub async fn adopter(&self, path: &str) -> Result<Option<String>> {
+        if self.storage.is_remote() {
+            return Ok(None);
+        }
+        for name in self.table_names().await? {
+            let table = self.table_unchecked(&name)?;
+            let latest = table.snapshot().await?;
+            // A file is adopted by a table's first version, which can follow a drop. If it is in
+            // none of these, it is in no kept version.
+            let oldest = latest.state.oldest;
+            let mut versions = BTreeSet::from([oldest, latest.version().min(oldest + 1), latest.version()]);
+            versions.extend(latest.tags().values());
+            for version in versions {
+                let files = match table.snapshot_at(version).await {
+                    Err(dropped) if dropped.kind() == ErrorKind::NotFound => continue,
+                    snapshot => snapshot?.files()?,
+                };
+                if files.iter().any(|file| file.path == path) {
+                    return Ok(Some(name));
+                }
+            }
+        }
+        Ok(None)
     }
 }
 

@@ -1,0 +1,64 @@
+//! The ORDER BY of a subquery, WITH or view holds for the query around it.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::{FetchType, LogicalPlan};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::output_requirements::OutputRequirementExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::{Distribution, ExecutionPlan};
+
+/// Whether rows are sorted below the plan's own ORDER BY, so that spreading them over the cores
+/// would mix them up. A few rows are one batch, which stays whole.
+pub(crate) fn has_inner_order(plan: &LogicalPlan, batch_rows: usize) -> bool {
+    use LogicalPlan as P;
+    let (mut open, mut found) = (vec![(plan, false)], false);
+    while let Some((node, is_inner)) = open.pop() {
+        let below = match node {
+            P::Limit(limit) if matches!(limit.get_fetch_type(), Ok(FetchType::Literal(Some(rows))) if rows <= batch_rows) => {
+                false
+            }
+            P::Projection(_) | P::Limit(_) | P::Explain(_) | P::Analyze(_) => is_inner,
+            _ => true,
+        };
+        found |= is_inner && matches!(node, P::Sort(_));
+        open.extend(node.inputs().into_iter().map(|input| (input, below)));
+    }
+    found
+}
+
+/// In a plan that keeps its rows in order, stops the optimizer from removing a sort that no
+/// operator demands, such as one under `array_agg`.
+#[derive(Debug)]
+pub(super) struct KeepSorts;
+
+impl PhysicalOptimizerRule for KeepSorts {
+    fn name(&self) -> &str {
+        "keep_sorts"
+    }
+
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        config: &ConfigOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        if config.optimizer.enable_round_robin_repartition {
+            return Ok(plan);
+        }
+        let kept = plan.transform_up(|node| {
+            let Some(sort) = node.downcast_ref::<SortExec>() else { return Ok(Transformed::no(node)) };
+            let (order, fetch) = (Some(sort.expr().clone().into()), sort.fetch());
+            // A later rule of DataFusion's takes these out again.
+            let demand = OutputRequirementExec::new(node, order, Distribution::SinglePartition, fetch);
+            Ok(Transformed::yes(Arc::new(demand) as _))
+        });
+        Ok(kept?.data)
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
