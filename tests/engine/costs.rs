@@ -190,3 +190,18 @@ async fn restoring_again_and_again_costs_the_same() {
     table.change_rows(&[Change::delete(rewritten.slice(1, 9))]).await.unwrap();
     assert_eq!(column(fixture.scan().await, "id").await, ["0"]);
 }
+
+#[tokio::test]
+async fn columns_that_are_added_one_by_one_come_to_share_files() {
+    let fixture = Fixture::with(batch([("id", ints(0..100))]), &[], Options::default()).await;
+    for number in 0..100 {
+        let (name, mut txn) = (format!("c{number}"), fixture.table.begin().await.unwrap());
+        txn.add_columns(&[NewColumn::new(&name, DataType::Int64)]).unwrap();
+        let shifted = computed(&["id"], move |batch| Ok(ints(number..number + batch.num_rows() as i64)));
+        txn.update(&[(&name, NewValue::Computed(shifted))], &Filter::ALL).await.unwrap();
+        txn.commit().await.unwrap();
+    }
+    let (rows, files) = fixture.run(fixture.scan().await).await;
+    assert!(rows == 100 && files.len() <= 32, "{} files", files.len());
+    assert_eq!(numbers(fixture.reopened().await, "c7").await, Vec::from_iter(7..107));
+}

@@ -205,3 +205,25 @@ async fn hundreds_of_segments_prune_rightly_from_a_checkpoint() {
             .await;
     }
 }
+
+#[tokio::test]
+async fn a_line_of_snapshots_is_copied_once_and_only_when_thinned_out() {
+    let fixture = Fixture::with(
+        batch([("id", ints(0..100)), ("day", texts(&["0"; 100]))]),
+        &["day"],
+        Options::default(),
+    )
+    .await;
+    for number in 1..30 {
+        let (yesterday, today) = (day(&(number - 1).to_string()), day(&number.to_string()));
+        commit!(fixture.table, clone_partition(&yesterday, &today, false)).unwrap();
+        fixture.table.delete(&Filter::partition(&today).and(col("id").lt(number))).await.unwrap();
+        commit!(fixture.table, optimize(Optimize::Auto, &Filter::ALL, None)).unwrap();
+        let bases = fixture.files().await.iter().filter(|path| path.starts_with("t/base")).count();
+        assert_eq!(bases, if number < 20 { 1 } else { 2 }, "day {number}");
+        assert_eq!(
+            numbers(fixture.scan().await.filter(Filter::partition(&today)), "id").await,
+            Vec::from_iter(number..100)
+        );
+    }
+}

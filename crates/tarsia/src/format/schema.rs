@@ -143,13 +143,27 @@ impl Serialize for Schema {
 
 impl Schema {
     pub fn new(fields: Vec<Field>) -> Result<Self> {
-        if fields.is_empty() || fields.len() > MAX_COLUMNS {
-            let count = fields.len();
+        let schema = Self::default().extended(&fields)?;
+        Ok(Self { all: fields.into(), ..schema })
+    }
+
+    /// With more fields at the end. Of those that are there it builds none.
+    pub fn extended(&self, added: &[Field]) -> Result<Self> {
+        let count = self.ids.len() + added.len();
+        if !(1..=MAX_COLUMNS).contains(&count) {
             return Err(Error::invalid(format!("a table has 1 to {MAX_COLUMNS} columns, not {count}")));
         }
-        let (mut schema, mut numbers) = (Self::default(), HashMap::default());
-        for field in &fields {
-            let Field { id, name, data_type, required, default, metadata } = field.clone();
+        let mut schema = Self {
+            ids: self.ids.clone(),
+            names: self.names.clone(),
+            name_ends: self.name_ends.clone(),
+            kinds: self.kinds.clone(),
+            kind_of: self.kind_of.clone(),
+            each: (0..count).map(|_| OnceLock::new()).collect(),
+            ..Self::default()
+        };
+        let mut numbers: HashMap<_, _> = self.kinds.iter().cloned().zip(0..).collect();
+        for Field { id, name, data_type, required, default, metadata } in added.iter().cloned() {
             schema.ids.push(id);
             schema.names.push_str(&name);
             schema.name_ends.push(schema.names.len());
@@ -160,19 +174,18 @@ impl Schema {
                 });
             schema.kind_of.push(*number);
         }
-        for (index, name) in schema.names().enumerate() {
-            let folded = fold_case(name);
+        for (Field { name, .. }, index) in added.iter().zip(self.ids.len()..) {
             if name.is_empty() {
                 return Err(Error::invalid(format!("column {} has no name", index + 1)));
-            } else if RESERVED.contains(&folded.as_str()) {
+            } else if RESERVED.contains(&fold_case(name).as_str()) {
                 return Err(Error::invalid(format!("the column name {name:?} is reserved")));
-            } else if schema.by_name()[&folded] != index {
+            } else if schema.position(name) != Some(index) {
                 return Err(Error::invalid(format!(
                     "there is already a column {name:?} (names match without regard to case)"
                 )));
             }
         }
-        Ok(Self { all: fields.into(), ..schema })
+        Ok(schema)
     }
 
     /// Columns are only ever added at the end, so they ascend.
@@ -220,15 +233,19 @@ impl Schema {
     }
 
     pub fn find(&self, name: &str) -> Option<&Field> {
+        self.get(self.position(name)?)
+    }
+
+    fn position(&self, name: &str) -> Option<usize> {
         // A few searches of a wide schema cost less than indexing it.
         let searches = self.by_name.get().is_none()
             && self.searches.fetch_add(1, Ordering::Relaxed) < UNINDEXED_SEARCHES
             && name.is_ascii()
             && self.names.is_ascii();
-        self.get(match searches {
-            true => self.names().position(|other| other.eq_ignore_ascii_case(name))?,
-            false => *self.by_name().get(&fold_case(name))?,
-        })
+        match searches {
+            true => self.names().position(|other| other.eq_ignore_ascii_case(name)),
+            false => self.by_name().get(&fold_case(name)).copied(),
+        }
     }
 
     pub fn by_id(&self, id: FieldId) -> Option<&Field> {

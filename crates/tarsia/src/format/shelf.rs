@@ -1,6 +1,7 @@
 //! A few consecutive segments, and a summary by which a reader can pass them over.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use bytes::Bytes;
@@ -113,12 +114,13 @@ impl Shelf {
     }
 
     fn bounds(&self, field: &Field) -> Option<Box<str>> {
-        let mut bounds = lock(&self.bounds);
-        if !bounds.contains_key(&field.id) {
-            let each = self.segments.get()?.iter().map(|segment| segment.logged_stats(field));
-            bounds.insert(field.id, each.fold(Stats::EMPTY, Stats::union).to_text().into());
-        }
-        bounds.get(&field.id).cloned()
+        Some(match lock(&self.bounds).entry(field.id) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(slot) => {
+                let each = self.segments.get()?.iter().map(|segment| segment.logged_stats(field));
+                slot.insert(each.fold(Stats::EMPTY, Stats::union).to_text().into()).clone()
+            }
+        })
     }
 
     /// Some of the partitions. Between them they have each part's least and greatest value, and its NULL.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::file::Files;
-use crate::format::{Action, Field, FieldId, Fold, Layer, Literal, Segment, SegmentId};
+use crate::format::{Action, Field, FieldId, Fold, Layer, Literal, Segment, SegmentId, Slice};
 use crate::layer::{LayerWriter, Shape, Stacks};
 use crate::rows::Rows;
 use crate::scan::{Columns, Plan, Target};
@@ -16,9 +16,10 @@ use crate::{Result, Transaction};
 const DEEP: usize = 8;
 /// Folded patches that cover one row in this many become a dense layer.
 const DENSE_SHARE: u64 = 8;
-/// Asked to, we merge a segment's dense layers if this many small files hold them.
-const MANY_FILES: usize = 8;
-const SMALL_LAYER_BYTES: u64 = 16 << 20;
+/// A segment's dense layers are merged once so many files, each below so many bytes, hold them.
+/// An update waits for more and smaller ones than OPTIMIZE does.
+const SCATTERED: (usize, u64) = (8, 16 << 20);
+const BADLY_SCATTERED: (usize, u64) = (32, 512 << 10);
 
 /// Whether a segment's base file is also another's.
 #[derive(Clone, Copy, PartialEq)]
@@ -67,8 +68,26 @@ fn when_due(segment: &Segment, stack: &[Layer]) -> Option<Recipe> {
         .then(|| newest_patches(stack, rows.len() - (0..DEEP / 2).take_while(dwarfs_the_rest).count()))
 }
 
+/// The fields whose dense layers are small, if they lie in many files.
+fn scattered(
+    segment: &Segment,
+    (many, small): (usize, u64),
+    bytes: impl Fn(&Slice) -> u64,
+) -> BTreeSet<FieldId> {
+    let (mut fields, mut files) = (BTreeSet::new(), BTreeSet::new());
+    for (field, stack) in &segment.layers {
+        if let Some(Layer::Dense(slice)) = stack.first()
+            && bytes(slice) < small
+        {
+            fields.insert(*field);
+            files.insert(&slice.file.path);
+        }
+    }
+    if files.len() >= many { fields } else { BTreeSet::new() }
+}
+
 impl Transaction {
-    /// Folds the stacks that this transaction's updates have made deep.
+    /// Folds the stacks that this transaction's updates have made deep, or have scattered over many files.
     pub(super) async fn fold_deep_stacks(&mut self) -> Result<()> {
         let mut written = BTreeSet::new();
         for action in &self.draft.actions {
@@ -81,13 +100,16 @@ impl Transaction {
 
     /// Folds those of the stacks that are deep.
     pub(super) async fn fold_due(&mut self, stacks: BTreeSet<(SegmentId, FieldId)>) -> Result<()> {
-        let mut due = Vec::new();
+        let (mut due, mut spread) = (BTreeMap::new(), BTreeSet::new());
         for (id, field) in stacks {
-            let recipe =
-                self.draft.state.segment(id)?.and_then(|segment| when_due(segment, segment.stack(field)));
-            due.extend(recipe.map(|recipe| (field, id, recipe)));
+            let Some(segment) = self.draft.state.segment(id)? else { continue };
+            due.extend(when_due(segment, segment.stack(field)).map(|recipe| ((field, id), recipe)));
+            if matches!(segment.stack(field), [Layer::Dense(_)]) && spread.insert(id) {
+                let fields = scattered(segment, BADLY_SCATTERED, |slice| slice.file.size);
+                due.extend(fields.into_iter().map(|field| ((field, id), Recipe::Dense)));
+            }
         }
-        self.fold(due).await
+        self.fold(due.into_iter().map(|((field, id), recipe)| (field, id, recipe)).collect()).await
     }
 
     /// Folds every stack of these segments that would read faster for it. What segments share stays
@@ -95,20 +117,12 @@ impl Transaction {
     pub(super) async fn fold_segments(&mut self, segments: &[(&Arc<Segment>, Shared)]) -> Result<()> {
         let mut plan = Vec::new();
         for (segment, shared) in segments {
-            fn small_dense(stack: &[Layer]) -> Option<&Arc<str>> {
-                match stack.first()? {
-                    Layer::Dense(slice) if slice.bytes < SMALL_LAYER_BYTES => Some(&slice.file.path),
-                    _ => None,
-                }
-            }
-            let scattered =
-                segment.layers.values().filter_map(|stack| small_dense(stack)).collect::<BTreeSet<_>>().len()
-                    >= MANY_FILES;
+            let scattered = scattered(segment, SCATTERED, |slice| slice.bytes);
             for (&field, stack) in &segment.layers {
                 let rows = patch_rows(stack);
                 let well_covered = rows.iter().sum::<u64>() * DENSE_SHARE >= segment.rows.into();
                 if well_covered && *shared != Shared::WithNewer
-                    || *shared == Shared::No && scattered && small_dense(stack).is_some()
+                    || *shared == Shared::No && scattered.contains(&field)
                 {
                     plan.push((field, segment.id, Recipe::Dense));
                 } else if rows.len() >= 2 {

@@ -66,11 +66,11 @@ impl Storage for Disk {
         let full = self.root.join(path);
         let fail = |error| failed(&full, error);
         let file = unless_missing(File::open(&full)).map_err(fail)?;
-        let mut file = file.ok_or_else(|| Error::missing_file(path))?;
+        let file = file.ok_or_else(|| Error::missing_file(path))?;
         super::check_size(path, file.metadata().map_err(fail)?.len(), size)?;
         if size < MAP_FROM_BYTES {
-            let mut bytes = vec![0; size as usize];
-            file.read_exact(&mut bytes).map_err(fail)?;
+            let mut bytes = Vec::with_capacity(size as usize);
+            super::check_size(path, file.take(size).read_to_end(&mut bytes).map_err(fail)? as u64, size)?;
             return Ok(Arc::new(Bytes::from(bytes)));
         }
         // SAFETY: a table's files never change once written, and a mapping outlives deletion.
