@@ -36,6 +36,7 @@ fn lasting(ids: &[i64]) -> Vec<(&'static str, ArrayRef)> {
     let ids = || ids.iter().copied();
     let text = |of: fn(i64) -> String| Arc::new(StringArray::from_iter_values(ids().map(of))) as ArrayRef;
     let lists = ids().map(|id| (id % 5 > 0).then(|| (0..id as i32 % 3).map(Some)));
+    let scores = ids().map(|id| (id % 7 > 0).then(|| vec![Some(id as f32); id as usize % 4]));
     let vectors = ids().map(|id| Some([Some(id as f32), Some(0.5)]));
     vec![
         ("id", ints(ids())),
@@ -45,6 +46,7 @@ fn lasting(ids: &[i64]) -> Vec<(&'static str, ArrayRef)> {
         ("name", text(|id| format!("n{id}"))),
         ("note", text(|id| format!("{id}{}", " again".repeat(16)))),
         ("list", Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>(lists))),
+        ("scores", Arc::new(ListArray::from_iter_primitive::<Float32Type, _, _>(scores))),
         ("vector", Arc::new(FixedSizeListArray::from_iter_primitive::<Float32Type, _, _>(vectors, 2))),
     ]
 }
@@ -108,7 +110,7 @@ async fn every_kept_version_of_the_frozen_table_reads_as_it_did() {
         let scan = table.snapshot_at(version).await.unwrap().scan();
         for (id, expected) in [2, 3, 399].into_iter().zip(expected) {
             let row = &scan.clone().filter(col("id").eq(id)).collect().await.unwrap()[0];
-            let cells: Vec<_> = row.columns()[8..].iter().flat_map(shown).collect();
+            let cells: Vec<_> = row.columns()[9..].iter().flat_map(shown).collect();
             assert_eq!(cells.join(" "), expected, "row {id} of version {version}");
         }
         let mut ids = numbers(scan.clone(), "id").await;

@@ -43,7 +43,8 @@ def table_folder(database: Path, name: str) -> Path:
 def log_lines(path: Path) -> list[Json]:
     """Gives the envelope's body, and then any further lines."""
     data = path.read_bytes()
-    check(data[18:], int(data[8:16], 16), path)
+    if data[:18] != b'{"crc":"%08x",' % zlib.crc32(data[18:]):
+        raise Damaged(path)
     envelope, *more = map(json.loads, data.split(b"\n"))
     if envelope["format"] != 1 or envelope["reader_features"]:
         raise NotImplementedError(path)
@@ -294,7 +295,7 @@ def mapped_blocks(entry: Cursor) -> Iterator[tuple[int, int, int]]:
                 yield from page()
             blocks = [block for _page in range(entry.varint()) for block in page()]
             yield from blocks
-            for _block in blocks[1:] if encoding == 4 else ():
+            for _block in blocks[1:] if encoding in (4, 7) else ():
                 entry.varint()  # its first row
 
 

@@ -53,6 +53,10 @@ def every_encoding() -> pa.Table:
         "dict_text": cycle(lambda index: f"city {index % 40}"),
         "dict_one": cycle(lambda _: "same"),
         "lengths": pa.array([draw.randbytes(8 + index % 9) for index in range(ROWS)]),
+        "floats": cycle(lambda index: [index / 7] * (index % 5)),
+        "longs": pa.ListArray.from_arrays(
+            np.arange(ROWS + 1) * 3 // 2, numbers.integers(0, 2**62, ROWS * 3 // 2)
+        ),
         "lengths_lz4": pa.array(
             [f"a sentence that repeats itself é {index}" for index in range(ROWS)]
         ),

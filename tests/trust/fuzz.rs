@@ -236,6 +236,13 @@ fn varied() -> Vec<ArrayRef> {
         Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>(
             rows.clone().map(|row| Some(vec![sometimes(row); row as usize % 3])),
         )),
+        Arc::new(FixedSizeListArray::from_iter_primitive::<Float32Type, _, _>(
+            rows.clone().map(|row| vector(sometimes(row)?)),
+            2,
+        )),
+        Arc::new(ListArray::from_iter_primitive::<Float32Type, _, _>(
+            rows.clone().map(|row| Some(vec![Some(0.5); sometimes(row)? as usize % 3])),
+        )),
         Arc::new(Decimal128Array::from_iter_values(rows.map(i128::from))),
     ]
 }

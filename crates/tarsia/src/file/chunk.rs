@@ -13,6 +13,7 @@ use crate::{Result, arrays};
 #[derive(Default)]
 pub(super) struct EncodedLeaf {
     pub parts: Vec<Bytes>,
+    /// The parts may go on past this length, with what only the page map names.
     pub len: u64,
     pub map: Leaf,
     /// Where the first data page's header is. Past 0, a dictionary page comes first.

@@ -14,7 +14,7 @@ use crate::store::Source;
 const READ_BYTES: u64 = 16 << 20;
 const RANGES_PER_READ: usize = 16;
 
-/// Where a leaf's pages are, in order.
+/// Where a leaf's pages are.
 pub(super) fn pages_of(leaf: &Leaf) -> impl Iterator<Item = Range<u64>> {
     leaf.all_pages().map(|page| page.offset..page.offset + u64::from(page.len))
 }

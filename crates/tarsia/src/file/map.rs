@@ -30,6 +30,8 @@ pub(super) enum Encoding {
     LengthsLz4 = 5,
     /// As `Stock`, with a schema and codecs of another writer's choosing.
     Adopted = 6,
+    /// Lists of numbers, mapped as `Lengths` maps the bytes of their items.
+    Lists = 7,
 }
 
 /// The bytes that a decoder needs of one page.
@@ -145,7 +147,12 @@ impl Leaf {
             return Err(Error::corrupt("its pages do not add up to their row group"));
         }
         let (mut block_rows, mut row) = (Vec::new(), 0u32);
-        for _ in pages.iter().filter(|_| encoding == Encoding::Lengths).flat_map(|page| &page.crcs).skip(1) {
+        for _ in pages
+            .iter()
+            .filter(|_| matches!(encoding, Encoding::Lengths | Encoding::Lists))
+            .flat_map(|page| &page.crcs)
+            .skip(1)
+        {
             row = row.saturating_add(input.varint32()?);
             block_rows.push(row);
         }
@@ -179,7 +186,7 @@ impl Chunk {
     fn read(input: &mut Cursor, first_row: u32, file_size: u64) -> Result<Self> {
         use Encoding::*;
         let (rows, decoded_bytes, stats) = (input.varint32()?, input.varint()?, Stats::read(input)?);
-        let encodings = [Stock, Plain, Dictionary, Delta, Lengths, LengthsLz4, Adopted];
+        let encodings = [Stock, Plain, Dictionary, Delta, Lengths, LengthsLz4, Adopted, Lists];
         let impossible = || Error::corrupt("its page map names an impossible row group");
         let encoding = *encodings.get(usize::from(input.byte()?)).ok_or_else(impossible)?;
         let leaves = (0..input.varint()?).map(|_| Leaf::read(input, rows, encoding, file_size));

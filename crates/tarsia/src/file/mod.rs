@@ -1,6 +1,6 @@
 //! Parquet in and out, through the page map.
 //!
-//! Flat columns and vectors take the `direct` path between page bytes and Arrow buffers.
+//! Flat columns, vectors and lists of numbers take the `direct` path between page bytes and Arrow buffers.
 //! Every other type goes through the `stock` encoder and decoder of the `parquet` crate.
 //! Both write ordinary Parquet. The stock decoder also reads `adopted` files.
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::*;
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::{DataType, Field, Int32Type, TimeUnit};
+use arrow::datatypes::{DataType, Field, Float32Type, Int32Type, Int64Type, TimeUnit};
 use fastrand::Rng;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
@@ -86,6 +86,17 @@ fn column(rng: &mut Rng, kind: usize, len: usize) -> ArrayRef {
         )),
         16 => vectors(rng.usize(1..6), true),
         17 => vectors(33, rng.bool()),
+        18 => {
+            let longest = rng.choice([1, 4, 300]).unwrap();
+            let lists = numbers
+                .iter()
+                .map(|&n| Some((0..n.rem_euclid(longest)).map(move |item| Some(n as f32 + item as f32))));
+            with_nulls(&ListArray::from_iter_primitive::<Float32Type, _, _>(lists))
+        }
+        19 => {
+            let lists = numbers.iter().map(|&n| Some((0..n & 7).map(move |item| Some(n ^ item))));
+            with_nulls(&LargeListArray::from_iter_primitive::<Int64Type, _, _>(lists))
+        }
         _ => {
             let lists =
                 numbers.iter().map(|&n| Some((0..n & 3).map(move |item| (item != 1).then_some(n as i32))));
@@ -112,10 +123,10 @@ fn selection(rng: &mut Rng, len: u32) -> Rows {
 #[tokio::test]
 async fn columns_read_back_the_same_from_both_decoders() {
     let mut encodings = Vec::new();
-    for seed in 0..114 {
+    for seed in 0..189 {
         let rng = &mut Rng::with_seed(seed);
-        let len = [rng.usize(1..40), rng.usize(100..3000), rng.usize(9000..30_000)][seed as usize / 19 % 3];
-        let values = column(rng, seed as usize % 19, len + 3).slice(3, len);
+        let len = [rng.usize(1..40), rng.usize(100..3000), rng.usize(9000..30_000)][seed as usize / 21 % 3];
+        let values = column(rng, seed as usize % 21, len + 3).slice(3, len);
         let options = Options { group_rows: [20_000, 1 << 16][rng.usize(..2)], ..Options::default() };
         let store = Database::in_memory().with_options(options).table_unchecked("t").unwrap().store;
         let (staging, fields) =
@@ -141,7 +152,7 @@ async fn columns_read_back_the_same_from_both_decoders() {
         }
     }
     use Encoding::*;
-    for encoding in [Stock, Plain, Dictionary, Delta, Lengths, LengthsLz4] {
+    for encoding in [Stock, Plain, Dictionary, Delta, Lengths, LengthsLz4, Lists] {
         assert!(encodings.contains(&encoding), "no seed chose {encoding:?}");
     }
 }

@@ -224,7 +224,8 @@ impl FileWriter {
             self.place(Bytes::from_static(&[0; direct::ALIGNMENT as usize][..padding as usize]));
             let start = self.offset;
             leaf.map.head.iter_mut().chain(&mut leaf.map.pages).for_each(|page| page.offset += start);
-            let pages: Vec<_> = frame::pages_of(&leaf.map).collect();
+            let mut pages: Vec<_> = frame::pages_of(&leaf.map).collect();
+            pages.sort_by_key(|page| page.start);
             leaf.parts.into_iter().for_each(|part| self.place_among(part, &pages));
             map.leaves.push(leaf.map);
             let about = ColumnChunkMetaData::builder(self.descriptor.column(footer.len()))

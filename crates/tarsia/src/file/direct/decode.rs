@@ -9,9 +9,9 @@ use bytemuck::Pod;
 use bytes::Bytes;
 
 use super::bits::{Deltas, Indices};
-use super::decode_bytes;
 use super::gather::{Codec, Gatherer, row_count};
 use super::layout::{Layout, Word, from_words};
+use super::{decode_bytes, lists};
 use crate::file::map::{Chunk, Encoding};
 use crate::file::pages::{Part, Selected};
 use crate::format::varint::Cursor;
@@ -29,6 +29,11 @@ pub(in crate::file) fn decode(data_type: &DataType, chunk: &Chunk, leaf: &Select
         (Some(Layout::Word4), _) => decode_words::<i32>(data_type, encoding, leaf),
         (Some(Layout::Word8), _) => decode_words::<i64>(data_type, encoding, leaf),
         (Some(Layout::Bytes), _) => decode_bytes::decode(data_type, chunk, leaf),
+        (Some(Layout::Vector { item_bytes, .. } | Layout::List { item_bytes }), _)
+            if encoding == Encoding::Lists =>
+        {
+            lists::decode(data_type, item_bytes, chunk, leaf)
+        }
         (Some(Layout::Vector { size, item_bytes }), DataType::FixedSizeList(item, _))
             if is_array(encoding, leaf) =>
         {

@@ -28,16 +28,18 @@ struct Values {
     offsets: Vec<i32>,
     data: Buffer,
     nulls: Option<NullBuffer>,
-    ascii: bool,
+    known_ascii: bool,
 }
 
 pub(super) fn decode(data_type: &DataType, chunk: &Chunk, leaf: &Selected) -> Result<ArrayRef> {
     // The wanted rows' share of the chunk's bytes, less its offsets, and a little to spare.
     let all_bytes = (chunk.decoded_bytes.saturating_sub(4 * u64::from(chunk.rows)) as usize).min(GROUP_BYTES);
     let expected_bytes = all_bytes * row_count(&leaf.parts) / chunk.rows.max(1) as usize + 64;
-    let Values { offsets, data, nulls, ascii } = match (chunk.encoding, &leaf.head) {
+    let Values { offsets, data, nulls, known_ascii } = match (chunk.encoding, &leaf.head) {
         (Encoding::Dictionary, Some(dictionary)) => from_dictionary(dictionary, &leaf.parts, expected_bytes)?,
-        (Encoding::Lengths, Some(lengths)) => from_lengths(lengths, &leaf.parts, expected_bytes)?,
+        (Encoding::Lengths | Encoding::Lists, Some(lengths)) => {
+            from_lengths(lengths, &leaf.parts, expected_bytes)?
+        }
         (Encoding::LengthsLz4, _) => from_compressed(&leaf.parts, expected_bytes)?,
         _ => return Err(wrong_encoding()),
     };
@@ -47,7 +49,9 @@ pub(super) fn decode(data_type: &DataType, chunk: &Chunk, leaf: &Selected) -> Re
     // SAFETY: the offsets are running sums of lengths that are not negative, and their total fits.
     let offsets = unsafe { OffsetBuffer::new_unchecked(offsets.into()) };
     Ok(match data_type {
-        DataType::Utf8 if ascii => {
+        DataType::Utf8
+            if known_ascii || vectorized(|| data.iter().fold(0, |any, byte| any | byte)).is_ascii() =>
+        {
             // SAFETY: the offsets end at the data's length, and any cut of ASCII is valid UTF-8.
             Arc::new(unsafe { StringArray::new_unchecked(offsets, data, nulls) })
         }
@@ -92,7 +96,12 @@ fn from_dictionary(dictionary: &Part, parts: &[Part], expected_bytes: usize) -> 
             values.for_each(|value| data.extend_from_slice(value));
         })?,
     };
-    Ok(Values { offsets, data: data.into(), nulls, ascii: entries.iter().all(|entry| entry.is_ascii()) })
+    Ok(Values {
+        offsets,
+        data: data.into(),
+        nulls,
+        known_ascii: entries.iter().all(|entry| entry.is_ascii()),
+    })
 }
 
 /// Copies `N` bytes for every value, each copy overwriting the excess of the one before, because
@@ -152,17 +161,12 @@ fn from_lengths(head: &Part, parts: &[Part], expected_bytes: usize) -> Result<Va
             part.verified()?.slice(starts.of(first) - part.window.start..starts.of(end) - part.window.start);
         if parts.len() == 1 && bytes.len() >= SHARE_FROM_BYTES && part.rows.len() == rows.len() {
             starts.extend_offsets(first..end, &mut offsets);
-            return Ok(Values {
-                offsets,
-                ascii: is_ascii(&bytes),
-                data: bytes.into(),
-                nulls: nulls.finish(),
-            });
+            return Ok(Values { offsets, known_ascii: false, data: bytes.into(), nulls: nulls.finish() });
         }
         data.reserve(expected_bytes.saturating_sub(data.len()));
         copy_rows(part, &bytes, starts, &mut offsets, &mut data);
     }
-    Ok(Values { offsets, ascii: is_ascii(&data), data: data.into(), nulls: nulls.finish() })
+    Ok(Values { offsets, known_ascii: false, data: data.into(), nulls: nulls.finish() })
 }
 
 fn from_compressed(parts: &[Part], expected_bytes: usize) -> Result<Values> {
@@ -179,14 +183,10 @@ fn from_compressed(parts: &[Part], expected_bytes: usize) -> Result<Values> {
         let skipped = starts.of((part.rows.span().start - part.origin) as usize);
         copy_rows(part, &bytes[skipped..], starts, &mut offsets, &mut data);
     }
-    Ok(Values { offsets, ascii: is_ascii(&data), data: data.into(), nulls: nulls.finish() })
+    Ok(Values { offsets, known_ascii: false, data: data.into(), nulls: nulls.finish() })
 }
 
-fn is_ascii(bytes: &[u8]) -> bool {
-    vectorized(|| bytes.iter().fold(0, |any, byte| any | byte)).is_ascii()
-}
-
-fn wrong_lengths() -> Error {
+pub(super) fn wrong_lengths() -> Error {
     Error::corrupt("a page's lengths do not add up")
 }
 

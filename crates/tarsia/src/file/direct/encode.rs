@@ -9,7 +9,7 @@ use super::decode::primitive;
 use super::dictionary::Dictionary;
 use super::layout::{Layout, Word, from_words, to_words};
 use super::page::{LeafBuilder, Span, spans};
-use super::{PAGE_ROWS, bits, dictionary, encode_bytes};
+use super::{PAGE_ROWS, bits, dictionary, encode_bytes, lists};
 use crate::file::chunk::EncodedLeaf;
 use crate::file::map::Encoding;
 use crate::format::Stats;
@@ -22,8 +22,11 @@ pub(in crate::file) fn encode(array: &ArrayRef) -> Result<Option<(Encoding, Enco
         Some(Layout::Bool) => Some((encode_bools(array), Stats::of(array))),
         Some(Layout::Word4) => Some(encode_words::<i32>(array)?),
         Some(Layout::Word8) => Some(encode_words::<i64>(array)?),
-        Some(Layout::Vector { size, item_bytes }) => {
+        Some(Layout::Vector { size, item_bytes }) if array.null_count() == 0 => {
             encode_vectors(array, size, item_bytes).zip(Some(Stats::of(array)))
+        }
+        Some(Layout::Vector { item_bytes, .. } | Layout::List { item_bytes }) => {
+            lists::encode(array, item_bytes)?.zip(Some(Stats::of(array)))
         }
         Some(Layout::Bytes) => Some(encode_bytes::encode(array)?),
     };
@@ -153,7 +156,7 @@ fn plain_pages<W: Word>(array: &dyn Array, values: &ScalarBuffer<W>) -> LeafBuil
 fn encode_vectors(array: &ArrayRef, size: usize, item_bytes: usize) -> Option<LeafBuilder> {
     let DataType::FixedSizeList(item, _) = array.data_type() else { return None };
     let items = array.as_fixed_size_list().values().to_data();
-    if array.null_count() > 0 || items.null_count() > 0 {
+    if items.null_count() > 0 {
         return None;
     }
     let values =

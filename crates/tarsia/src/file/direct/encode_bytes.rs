@@ -2,11 +2,10 @@
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray};
 use arrow::datatypes::DataType;
-use bytes::Bytes;
 
 use super::dictionary::Dictionary;
 use super::encode::dictionary_pages;
-use super::page::{LeafBuilder, Span, spans};
+use super::page::{LeafBuilder, Span, Strings, spans};
 use super::{PAGE_ROWS, bits, dictionary};
 use crate::file::map::{BLOCK_BYTES, Encoding};
 use crate::format::Stats;
@@ -53,10 +52,10 @@ pub(super) fn encode(array: &ArrayRef) -> Result<(LeafBuilder, Stats)> {
     };
     let mut builder = LeafBuilder::new(if compress { Encoding::LengthsLz4 } else { Encoding::Lengths });
     for span in spans(array.len(), array.nulls(), page_end) {
-        let (lengths, bytes) = lengths_and_bytes(array, &span, value)?;
+        let strings = strings(array, &span)?;
         match compress {
-            true => builder.page(&span, [&lengths[..], &bytes].concat().into()),
-            false => builder.strings_page(&span, lengths.into(), bytes, block_rows(array)),
+            true => builder.page(&span, [strings.lengths, strings.bytes].concat().into()),
+            false => builder.strings_page(&span, strings),
         }
     }
     Ok((builder, if count == 0 { Stats::EMPTY } else { Stats::of(array) }))
@@ -103,41 +102,31 @@ fn compresses(array: &BinaryArray) -> bool {
     sample.len() == SAMPLE_BYTES && lz4_flex::block::compress(sample).len() <= SAMPLE_BYTES / 2
 }
 
-fn lengths_and_bytes<'a>(
-    array: &BinaryArray,
-    span: &Span,
-    value: impl Fn(usize) -> &'a [u8],
-) -> Result<(Vec<u8>, Bytes)> {
-    let offsets = &array.value_offsets()[span.rows.start..=span.rows.end];
-    let bytes = array
-        .values()
-        .slice_with_length(offsets[0] as usize, (offsets[span.rows.len()] - offsets[0]) as usize);
+pub(super) fn strings(array: &BinaryArray, span: &Span) -> Result<Strings> {
+    let array = array.slice(span.rows.start, span.rows.len());
+    let offsets = array.value_offsets();
+    let bytes =
+        array.values().slice_with_length(offsets[0] as usize, (offsets[array.len()] - offsets[0]) as usize);
     if bytes.len() > MAX_VALUE_BYTES {
         return Err(Error::invalid(format!("a value has {} bytes, and the limit is 1 GiB", bytes.len())));
     }
-    let lengths: Vec<i32> = match span.values.len() == span.rows.len() {
-        true => offsets.windows(2).map(|pair| pair[1] - pair[0]).collect(),
-        false => span.values.clone().map(|index| value(index).len() as i32).collect(),
-    };
+    let (mut lengths, mut block_rows, mut end) = (Vec::with_capacity(span.values.len()), Vec::new(), 0);
+    for (row, value) in array.iter().enumerate().filter_map(|(row, value)| Some((row, value?))) {
+        lengths.push(value.len() as i32);
+        end += value.len();
+        while (block_rows.len() + 1) * BLOCK_BYTES < end {
+            block_rows.push(row as u32);
+        }
+    }
     let mut encoded = Vec::with_capacity(2 * lengths.len());
     if !lengths.is_empty() {
         bits::put_deltas(&lengths, &mut encoded);
     }
     // A NULL may hide bytes, which must be left out.
-    Ok(match lengths.iter().sum::<i32>() as usize == bytes.len() {
-        true => (encoded, bytes.into()),
-        false => (encoded, span.values.clone().map(value).collect::<Vec<_>>().concat().into()),
-    })
-}
-
-/// The row that each block of the values' bytes starts in, but for the first block.
-fn block_rows(array: &BinaryArray) -> Vec<u32> {
-    let (mut rows, mut end) = (Vec::new(), 0);
-    for (row, value) in array.iter().enumerate() {
-        end += value.map_or(0, <[u8]>::len);
-        while (rows.len() + 1) * BLOCK_BYTES < end {
-            rows.push(row as u32);
-        }
-    }
-    rows
+    let bytes = if end == bytes.len() {
+        bytes.into()
+    } else {
+        array.iter().flatten().collect::<Vec<_>>().concat().into()
+    };
+    Ok(Strings { lengths: encoded.into(), bytes, block_rows })
 }

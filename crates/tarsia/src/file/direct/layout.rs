@@ -2,7 +2,7 @@
 
 use arrow::array::Array;
 use arrow::buffer::{Buffer, ScalarBuffer};
-use arrow::datatypes::{ArrowNativeType, DataType};
+use arrow::datatypes::{ArrowNativeType, DataType, Field};
 
 use crate::file::map::Encoding;
 use crate::file::pages::Addressing;
@@ -47,12 +47,19 @@ pub(super) enum Layout {
         size: usize,
         item_bytes: usize,
     },
+    List {
+        item_bytes: usize,
+    },
 }
 
 impl Layout {
     /// `None` for the types that only the stock path handles.
     pub fn of(data_type: &DataType) -> Option<Self> {
         use DataType as T;
+        let item_bytes = |item: &Field| match item.data_type() {
+            item @ (T::Float16 | T::Float32 | T::Float64 | T::Int32 | T::Int64) => item.primitive_width(),
+            _ => None,
+        };
         Some(match data_type {
             T::Boolean => Self::Bool,
             T::Int8 | T::Int16 | T::Int32 | T::UInt8 | T::UInt16 | T::UInt32 => Self::Word4,
@@ -62,12 +69,10 @@ impl Layout {
             T::Decimal128(1..=9, _) => Self::Word4,
             T::Decimal128(10..=18, _) => Self::Word8,
             T::Utf8 | T::Binary => Self::Bytes,
-            T::FixedSizeList(item, size @ 1..) => match item.data_type() {
-                item @ (T::Float16 | T::Float32 | T::Float64 | T::Int32 | T::Int64) => {
-                    Self::Vector { size: *size as usize, item_bytes: item.primitive_width()? }
-                }
-                _ => return None,
-            },
+            T::FixedSizeList(item, size @ 1..) => {
+                Self::Vector { size: *size as usize, item_bytes: item_bytes(item)? }
+            }
+            T::List(item) | T::LargeList(item) => Self::List { item_bytes: item_bytes(item)? },
             _ => return None,
         })
     }
@@ -78,7 +83,7 @@ pub(in crate::file) fn addressing(data_type: &DataType, encoding: Encoding) -> A
         (Some(Layout::Word4), Encoding::Plain) => Addressing::Array(4),
         (Some(Layout::Word8), Encoding::Plain) => Addressing::Array(8),
         (Some(Layout::Vector { size, item_bytes }), Encoding::Plain) => Addressing::Array(size * item_bytes),
-        (Some(Layout::Bytes), Encoding::Lengths) => Addressing::Listed,
+        (_, Encoding::Lengths | Encoding::Lists) => Addressing::Listed,
         _ => Addressing::Whole,
     }
 }

@@ -1,4 +1,4 @@
-//! The direct path between Arrow buffers and Parquet pages, for flat columns and vectors.
+//! The direct path between Arrow buffers and Parquet pages, for flat columns, vectors and lists of numbers.
 //!
 //! It writes a narrow subset of Parquet, chosen for the speed of decoding it:
 //! - Levels are one run. With NULLs it is bit-packed, and so is Arrow's validity bitmap as it is.
@@ -17,6 +17,7 @@ mod encode;
 mod encode_bytes;
 mod gather;
 mod layout;
+mod lists;
 mod page;
 mod unpack;
 

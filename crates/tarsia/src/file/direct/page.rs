@@ -33,6 +33,15 @@ pub(super) fn spans(len: usize, nulls: Option<&NullBuffer>, page_end: impl Fn(us
     spans
 }
 
+/// The byte strings of a page.
+pub(super) struct Strings {
+    /// Delta-encoded, without the NULLs.
+    pub lengths: Bytes,
+    pub bytes: Bytes,
+    /// The row that each block of the bytes starts in, but for the first block.
+    pub block_rows: Vec<u32>,
+}
+
 /// Builds one column chunk.
 pub(super) struct LeafBuilder {
     encoding: Encoding,
@@ -97,10 +106,56 @@ impl LeafBuilder {
     }
 
     /// Adds the only page of byte strings. The map names its lengths and its bytes apart.
-    pub fn strings_page(&mut self, span: &Span, lengths: Bytes, bytes: Bytes, block_rows: Vec<u32>) {
-        self.leaf.map.head = Some(self.data_page(span, &Levels::of(span), lengths, bytes.len()));
-        let page = self.add(Vec::new(), &Levels::default(), bytes, span.rows.clone());
-        (self.leaf.map.pages, self.leaf.map.block_rows) = (vec![page], block_rows);
+    pub fn strings_page(&mut self, span: &Span, strings: Strings) {
+        self.leaf.map.head =
+            Some(self.data_page(span, &Levels::of(span), strings.lengths, strings.bytes.len()));
+        let page = self.add(Vec::new(), &Levels::default(), strings.bytes, span.rows.clone());
+        (self.leaf.map.pages, self.leaf.map.block_rows) = (vec![page], strings.block_rows);
+    }
+
+    /// Adds the only page of lists, which have so many items or are NULL. Their lengths follow the column chunk.
+    pub fn lists_page(
+        &mut self,
+        span: &Span,
+        lists: &[Option<usize>],
+        nullable_items: bool,
+        strings: Strings,
+    ) {
+        let levels_of = |list: &Option<usize>| list.unwrap_or(0).max(1);
+        let count = lists.iter().map(levels_of).sum();
+        let mut bytes = Vec::new();
+        bits::put_packed_run_header(&mut bytes, count);
+        let mut at = 8 * bytes.len();
+        bytes.resize(bytes.len() + count.div_ceil(8), u8::MAX);
+        for list in lists {
+            bytes[at / 8] &= !(1 << (at % 8));
+            at += levels_of(list);
+        }
+        let repetition_len = bytes.len();
+        let depth = |list: &Option<usize>| {
+            list.map_or(0, |items| if items == 0 { 1 } else { 2 + u32::from(nullable_items) })
+        };
+        for run in lists.chunk_by(|a, b| depth(a) == depth(b)) {
+            bits::put_repeated_run(&mut bytes, run.iter().map(levels_of).sum(), depth(&run[0]), 2);
+        }
+        let filled = Span {
+            rows: span.rows.clone(),
+            values: 0..lists.iter().filter(|list| depth(list) > 1).count(),
+            nulls: None,
+        };
+        let page = self.data_page(
+            &filled,
+            &Levels { bytes, count, repetition_len, bitmap_len: 0 },
+            strings.bytes,
+            0,
+        );
+        (self.leaf.map.pages, self.leaf.map.block_rows) =
+            (vec![Page { nulls: 0, ..page }], strings.block_rows);
+
+        let (chunk_len, levels) = (self.leaf.len, Levels::of(span));
+        let head = self.add(Vec::new(), &levels, strings.lengths, span.rows.clone());
+        self.leaf.map.head = Some(Page { nulls: (span.rows.len() - span.values.len()) as u32, ..head });
+        (self.leaf.len, self.leaf.raw_len) = (chunk_len, chunk_len);
     }
 
     /// Adds a page of vectors with no NULL at any level.
@@ -145,7 +200,7 @@ impl LeafBuilder {
             &[levels.count, nulls, span.rows.len(), code, definition_len, levels.repetition_len],
         );
         header.extend([bool_field(compressed), STOP]);
-        if encoding == Encoding::Plain && nulls == 0 {
+        if encoding == Encoding::Plain && nulls == 0 || encoding == Encoding::Lists {
             pad(&mut header, self.leaf.len + level_len as u64);
         }
         header.push(STOP);
@@ -178,7 +233,7 @@ impl LeafBuilder {
 /// The encoding, and its number in Parquet's Thrift definition.
 fn parquet_encoding(encoding: Encoding) -> (Parquet, usize) {
     match encoding {
-        Encoding::Plain | Encoding::Stock | Encoding::Adopted => (Parquet::PLAIN, 0),
+        Encoding::Plain | Encoding::Lists | Encoding::Stock | Encoding::Adopted => (Parquet::PLAIN, 0),
         Encoding::Delta => (Parquet::DELTA_BINARY_PACKED, 5),
         Encoding::Lengths | Encoding::LengthsLz4 => (Parquet::DELTA_LENGTH_BYTE_ARRAY, 6),
         Encoding::Dictionary => (Parquet::RLE_DICTIONARY, 8),
