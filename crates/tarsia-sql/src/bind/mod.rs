@@ -1,5 +1,6 @@
 //! From a query's syntax to DataFusion's logical plan.
 
+mod balance;
 mod catalog;
 mod functions;
 pub(crate) mod generated;

@@ -9,7 +9,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use tarsia::{Error, Result};
 
-use super::{Binder, relations};
+use super::{Binder, balance, relations};
 use crate::syntax::{self, AsOf, conjuncts, refuse};
 
 const MAX_VIEW_DEPTH: usize = 32;
@@ -114,6 +114,7 @@ impl VisitorMut for Surveyor<'_> {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        balance::unions(&mut query.body);
         let ctes = query.with.iter().flat_map(|with| with.cte_tables.iter().map(|cte| (with.recursive, cte)));
         let ctes = ctes.map(|(recursive, cte)| {
             (cte.alias.name.value.to_lowercase(), (!recursive).then_some(&raw const *cte.query))
@@ -184,6 +185,11 @@ impl VisitorMut for Surveyor<'_> {
             self.survey.needs_all_columns |= is_natural;
         }
         flow(self.relation(factor))
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        balance::disjunction(expr);
+        ControlFlow::Continue(())
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {

@@ -94,6 +94,7 @@ impl Binder<'_> {
     /// Plans an expression whose names are spelt exactly as in `schema`.
     pub(super) fn expression_on(&self, expr: &ast::Expr, schema: &DFSchema) -> Result<Expr> {
         let mut expr = expr.clone();
+        super::balance::disjunctions(&mut expr);
         if let ControlFlow::Break(error) =
             visit_expressions_mut(&mut expr, |expr| super::survey::flow(self.expand(expr)))
         {

@@ -2,25 +2,23 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, PrimitiveArray, downcast_integer_array};
-use arrow::compute::kernels::numeric;
-use arrow::compute::try_binary;
-use arrow::datatypes::{ArrowPrimitiveType, DataType, FieldRef, IntervalUnit, TimeUnit};
-use arrow::error::ArrowError;
+use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result, ScalarValue, internal_err, plan_err};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::expr::{AggregateFunction, WindowFunctionDefinition};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::logical_expr::{
-    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, Projection, ReturnFieldArgs,
-    ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast,
-};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Projection, cast};
 use datafusion::optimizer::AnalyzerRule;
-use datafusion::physical_expr_common::datum::apply;
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
+use super::checked::Checked;
 use super::rewrite_expressions;
+use crate::error::to_datafusion;
+use crate::syntax::{MAX_CHAIN, too_deep};
+
+/// A sum that is this deep goes on as one call. A shorter one stays open to the optimizer.
+const LONG_SUM: usize = 16;
 
 #[derive(Debug)]
 pub(super) struct Operators;
@@ -53,6 +51,30 @@ fn keep_hours(date: &mut Expr, span: &Expr, schema: &DFSchema) {
     }
 }
 
+fn is_deeper(expr: &Expr, depth: usize) -> bool {
+    let Some(below) = depth.checked_sub(1) else { return true };
+    let stop = |child| {
+        Ok(if is_deeper(child, below) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    };
+    expr.apply_children(stop).is_ok_and(|walk| walk == TreeNodeRecursion::Stop)
+}
+
+fn plan_sum(raw: RawBinaryExpr, op: Operator, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+    // With a signed integer, the largest unsigned one gives a decimal.
+    let is_number = |expr: &Expr| {
+        expr.get_type(schema)
+            .is_ok_and(|found| found.is_floating() || found.is_integer() && found != DataType::UInt64)
+    };
+    let is_long = Checked::of(&raw.left).is_some() || is_deeper(&raw.left, LONG_SUM) && is_number(&raw.left);
+    if is_long && is_number(&raw.right) {
+        Ok(PlannerResult::Planned(Checked::call(op, raw.left, raw.right)))
+    } else if is_deeper(&raw.left, MAX_CHAIN) || is_deeper(&raw.right, MAX_CHAIN) {
+        Err(to_datafusion(too_deep()))
+    } else {
+        Ok(PlannerResult::Original(raw))
+    }
+}
+
 impl ExprPlanner for Operators {
     fn plan_binary_op(
         &self,
@@ -70,7 +92,8 @@ impl ExprPlanner for Operators {
                 raw.left = cast(raw.left, DataType::Date32);
             }
         }
-        if matches!(raw.op, BinaryOperator::Plus | BinaryOperator::Minus) {
+        if matches!(raw.op, BinaryOperator::Plus | BinaryOperator::Minus) && Checked::of(&raw.left).is_none()
+        {
             keep_hours(&mut raw.left, &raw.right, schema);
             keep_hours(&mut raw.right, &raw.left, schema);
         }
@@ -93,6 +116,8 @@ impl ExprPlanner for Operators {
             BinaryOperator::DuckIntegerDivide => {
                 return plan_err!("// and DIV take integers. For other numbers, use trunc(a / b)");
             }
+            BinaryOperator::Plus => plan_sum(raw, Operator::Plus, schema)?,
+            BinaryOperator::Minus => plan_sum(raw, Operator::Minus, schema)?,
             _ => PlannerResult::Original(raw),
         })
     }
@@ -199,77 +224,4 @@ fn widen_sums(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         },
     );
     Ok(Transformed::yes(LogicalPlan::Projection(Projection::try_new(restored.collect(), Arc::new(node))?)))
-}
-
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Checked {
-    op: Operator,
-    signature: Signature,
-}
-
-impl Checked {
-    fn call(op: Operator, left: Expr, right: Expr) -> Expr {
-        ScalarUDF::from(Self { op, signature: Signature::any(2, Volatility::Immutable) })
-            .call(vec![left, right])
-    }
-}
-
-impl ScalarUDFImpl for Checked {
-    fn name(&self) -> &str {
-        match self.op {
-            Operator::Plus => "checked_add",
-            Operator::Minus => "checked_subtract",
-            Operator::Multiply => "checked_multiply",
-            Operator::BitwiseShiftLeft => "checked_shift_left",
-            _ => "checked_shift_right",
-        }
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.signature
-    }
-
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        internal_err!("return_field_from_args is used instead")
-    }
-
-    fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
-        let nullable = args.arg_fields.iter().any(|field| field.is_nullable());
-        Ok(Arc::new(arrow::datatypes::Field::new(
-            self.name(),
-            args.arg_fields[0].data_type().clone(),
-            nullable,
-        )))
-    }
-
-    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let kernel = match self.op {
-            Operator::Plus => numeric::add,
-            Operator::Minus => numeric::sub,
-            Operator::Multiply => numeric::mul,
-            op => {
-                let operands = ColumnarValue::values_to_arrays(&args.args)?;
-                let (values, counts) = (&operands[0], &operands[1]);
-                return downcast_integer_array!(
-                    (values, counts) => Ok(shift(values, op, counts)?.into()),
-                    _ => internal_err!("the operands of {op} were not given one type"),
-                );
-            }
-        };
-        apply(&args.args[0], &args.args[1], kernel)
-    }
-}
-
-fn shift<T>(values: &PrimitiveArray<T>, op: Operator, counts: &PrimitiveArray<T>) -> Result<ArrayRef>
-where
-    T: ArrowPrimitiveType<Native: Into<i128> + TryFrom<i128>>,
-{
-    let bits = 8 * size_of::<T::Native>() as i128;
-    let shifted: PrimitiveArray<T> = try_binary(values, counts, |value, count| {
-        let (value, count): (i128, i128) = (value.into(), count.into());
-        let wide = || if op == Operator::BitwiseShiftLeft { value << count } else { value >> count };
-        let fitted = (0..bits).contains(&count).then(wide).and_then(|wide| wide.try_into().ok());
-        fitted.ok_or_else(|| ArrowError::ArithmeticOverflow(format!("{value} {op} {count} in {bits} bits")))
-    })?;
-    Ok(Arc::new(shifted))
 }

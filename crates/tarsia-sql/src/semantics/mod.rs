@@ -2,6 +2,7 @@
 
 mod amended;
 mod arithmetic;
+mod checked;
 mod functions;
 mod members;
 mod multisets;

@@ -4,6 +4,7 @@
 mod alter;
 mod change;
 mod create;
+mod depth;
 mod dialect;
 mod parser;
 mod tokens;
@@ -14,7 +15,7 @@ use datafusion::sql::sqlparser::ast::{self, Expr, Ident, Query, TableFactor, Tab
 pub(crate) use parser::{parse_expression, parse_partition, parse_query, parse_script};
 use tarsia::{Data, Optimize, PartitionBy};
 pub use tokens::is_complete;
-pub(crate) use tokens::{MAX_CHAIN, too_deep};
+pub(crate) use depth::{MAX_CHAIN, too_deep};
 
 /// A parsed statement.
 #[derive(Clone)]

@@ -7,8 +7,9 @@ use datafusion::sql::sqlparser::parser::{Parser as SqlParser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use tarsia::{Error, Optimize, PartitionBy, Result};
 
+use super::depth::MAX_NESTING;
 use super::dialect::Tarsia;
-use super::tokens::{Locator, MAX_NESTING, tokenize};
+use super::tokens::{Locator, tokenize};
 use super::{AsOf, Kind, PartitionValues, Show, Statement, Write, refuse};
 use crate::error::OrError;
 

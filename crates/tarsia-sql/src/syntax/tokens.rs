@@ -5,17 +5,8 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 use tarsia::{Error, Result};
 
+use super::depth::check_depth;
 use super::dialect::Tarsia;
-
-/// Planning recurses on an expression's depth, and a chain of operators is as deep as it is long.
-pub(crate) const MAX_CHAIN: usize = 500;
-pub(super) const MAX_NESTING: usize = 100;
-
-pub(crate) fn too_deep() -> Error {
-    Error::invalid(format!(
-        "the statement nests more than {MAX_NESTING} deep, or chains more than {MAX_CHAIN} operators. Use IN (...) or a join instead"
-    ))
-}
 
 /// Without white space and comments.
 pub(super) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
@@ -45,7 +36,7 @@ pub(super) fn keyword(token: &Token) -> Keyword {
 }
 
 /// Whether the token at `index` is the `<` of a type.
-fn opens_type(tokens: &[TokenWithSpan], index: usize) -> bool {
+pub(super) fn opens_type(tokens: &[TokenWithSpan], index: usize) -> bool {
     tokens[index].token == Token::Lt
         && index > 0
         && matches!(keyword(&tokens[index - 1].token), Keyword::ARRAY | Keyword::STRUCT | Keyword::MAP)
@@ -68,90 +59,6 @@ fn split_closing_angles(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
         open += usize::from(opens_type(&split, split.len() - 1));
     }
     split
-}
-
-/// The chains that have begun inside a bracket, a CASE or a type.
-#[derive(Default)]
-struct Level {
-    /// What ends a CASE or a type.
-    end: Option<Token>,
-    /// In the statement so far.
-    relations: usize,
-    /// AND and OR in the present list item.
-    connectives: usize,
-    /// Other operators since the last of those.
-    operators: usize,
-    /// The depth of the deepest operand so far, since operators that follow lie above it.
-    below: usize,
-    /// The depth of the deepest list item that has ended.
-    deepest: usize,
-}
-
-impl Level {
-    fn depth(&self) -> usize {
-        self.relations + self.deepest.max(self.connectives + self.operators + self.below)
-    }
-}
-
-/// Refuses a text whose tree could be too deep, before there is a tree to overflow the stack.
-fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
-    use {Keyword as K, Token as T};
-    let (mut outer, mut level, end) = (Vec::<Level>::new(), Level::default(), T::make_keyword("END"));
-    for (index, TokenWithSpan { token, .. }) in tokens.iter().enumerate() {
-        let word = keyword(token);
-        let mut open = |end| outer.push(std::mem::replace(&mut level, Level { end, ..Level::default() }));
-        match (token, word) {
-            (T::LParen | T::LBracket | T::LBrace, _) => open(None),
-            (_, K::CASE) => open(Some(end.clone())),
-            _ if opens_type(tokens, index) => open(Some(T::Gt)),
-            _ if matches!(token, T::RParen | T::RBracket | T::RBrace)
-                || level.end.as_ref() == Some(if word == K::END { &end } else { token }) =>
-            {
-                let inner = std::mem::replace(&mut level, outer.pop().unwrap_or_default());
-                level.below = level.below.max(inner.depth() + 1);
-                // `a[1][2]…` chains too.
-                level.operators += usize::from(*token == T::RBracket);
-            }
-            (T::SemiColon, _) => (outer, level) = Default::default(),
-            (T::Comma, _) | (_, K::WHEN | K::SELECT) => {
-                level.deepest = level.depth() - level.relations;
-                (level.connectives, level.operators, level.below) = (0, 0, 0);
-            }
-            (_, K::UNION | K::EXCEPT | K::INTERSECT | K::MINUS | K::JOIN | K::PIVOT | K::UNPIVOT) => {
-                level.relations += 1
-            }
-            (_, K::AND | K::OR) => {
-                level.below = level.below.max(std::mem::take(&mut level.operators));
-                level.connectives += 1;
-            }
-            (
-                _,
-                K::IS | K::IN | K::NOT | K::BETWEEN | K::LIKE | K::ILIKE | K::RLIKE | K::REGEXP | K::SIMILAR,
-            )
-            | (
-                _,
-                K::XOR
-                | K::DIV
-                | K::AT
-                | K::COLLATE
-                | K::OPERATOR
-                | K::OVERLAPS
-                | K::MEMBER
-                | K::NOTNULL
-                | K::MATCH
-                | K::INTERVAL
-                | K::PRIOR,
-            ) => level.operators += 1,
-            (T::Word(_) | T::Number(..) | T::SingleQuotedString(_), _) => {}
-            (T::Period, _) if tokens.get(index + 2).is_none_or(|next| next.token != T::Period) => {}
-            _ => level.operators += 1,
-        }
-        if level.depth() > MAX_CHAIN || outer.len() >= MAX_NESTING {
-            return Err(too_deep());
-        }
-        crate::stack::expect_depth(level.depth() + 3 * outer.len());
-    }
-    Ok(())
 }
 
 /// sqlparser takes only a number after `VERSION AS OF`. A tag or a parameter becomes `AT(…)`,
