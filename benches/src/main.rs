@@ -110,9 +110,7 @@ async fn reads(folder: &Path, rows: usize) -> Result<()> {
     time("filter to 1%, return 10 columns", RUNS, async |_| scan(folder, "t", filtered).await).await?;
     let indices: Vec<_> = (0..1000).map(|_| fastrand::u64(..rows as u64)).collect();
     time("take 1,000 rows, 10 columns", RUNS, async |_| {
-        Ok(Made::Rows(vec![
-            open(folder, "t")?.snapshot().await?.scan().columns(TEN_COLUMNS).take(&indices).await?,
-        ]))
+        Ok(Made::Rows(open(folder, "t")?.snapshot().await?.scan().columns(TEN_COLUMNS).take(&indices).await?))
     })
     .await
 }

@@ -38,7 +38,7 @@ impl Trip {
         assert_eq!(actual, self.expected, "after {stage}");
         let indices: Vec<_> = (0..9).map(|_| self.rng.u64(..actual.len() as u64)).collect();
         let expected: Vec<_> = indices.iter().map(|&index| actual[index as usize].clone()).collect();
-        assert_eq!(shown(scan.take(&indices).await.unwrap().column(0)), expected, "take after {stage}");
+        assert_eq!(shown(scan.take(&indices).await.unwrap()[0].column(0)), expected, "take after {stage}");
     }
 
     async fn set(&mut self, count: usize) {

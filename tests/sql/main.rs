@@ -6,3 +6,4 @@ mod erasure;
 mod fuzz;
 mod scripts;
 mod sessions;
+mod spilling;

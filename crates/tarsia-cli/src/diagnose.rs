@@ -2,6 +2,7 @@
 
 use ::console::measure_text_width;
 use tarsia::{Database, Error, ErrorKind, Result, Table};
+use tarsia_sql::{closest, suggestion};
 
 use crate::render::escaped;
 use crate::shell::KEYWORDS;
@@ -9,22 +10,12 @@ use crate::shell::KEYWORDS;
 /// How much of a long line is shown on each side of the mistake.
 const CONTEXT: usize = 60;
 
-/// The candidate that is a slip of the finger away from `word`.
-pub(crate) fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let distance = |candidate: &str| strsim::osa_distance(&word.to_lowercase(), &candidate.to_lowercase());
-    let (distance, closest) =
-        candidates.into_iter().map(|candidate| (distance(candidate), candidate)).min()?;
-    (1..=word.len() / 3).contains(&distance).then_some(closest)
-}
-
 /// Opens a table, and suggests another if there is none of this name.
 pub(crate) async fn table(database: &Database, name: &str) -> Result<Table> {
     match database.table(name).await {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             let names = database.table_names().await.unwrap_or_default();
-            let meant = closest(name, names.iter().map(String::as_str));
-            Err(meant
-                .map_or(error.clone(), |meant| Error::not_found(format!("{error}. Did you mean {meant:?}?"))))
+            Err(Error::not_found(format!("{error}{}", suggestion(name, names.iter().map(String::as_str)))))
         }
         opened => opened,
     }
@@ -57,7 +48,11 @@ pub(crate) fn syntax(error: Error, script: &str) -> Error {
     // A misspelt keyword often passes for an alias, and the parser then stops a word later.
     let is_gap = |letter: char| !letter.is_alphanumeric() && letter != '_';
     let words = [after.split(is_gap).next(), before.trim_end().rsplit(is_gap).next()];
-    let meant = words.into_iter().flatten().find_map(|word| closest(word, KEYWORDS.split_whitespace()));
+    let meant = words
+        .into_iter()
+        .flatten()
+        .filter(|word| word.len() > 2)
+        .find_map(|word| closest(word, KEYWORDS.split_whitespace()));
     let hint = meant.map(|keyword| format!(" Did you mean {keyword}?")).unwrap_or_default();
     let indent = " ".repeat(measure_text_width(&before));
     Error::new(error.kind(), format!("{message}\n{before}{after}\n{indent}^{hint}"))

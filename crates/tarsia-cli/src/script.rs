@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::time::Instant;
 
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::DataType;
 use futures::TryStreamExt;
 use tarsia::{Database, Error};
 use tarsia_sql::datafusion::common::ScalarValue;
@@ -55,7 +55,7 @@ fn parameter(text: &str) -> Result<(String, ScalarValue), Error> {
         .split_once('=')
         .ok_or_else(|| Error::invalid(format!("--param takes NAME=VALUE, not {text:?}")))?;
     let (name, type_name) = name.split_once(':').unwrap_or((name, ""));
-    let data_type = match type_name.to_uppercase().as_str() {
+    let data_type = match type_name {
         // Only what prints back the same, so that `007` and `1.10` stay text.
         "" if value.parse::<i64>().is_ok_and(|number| number.to_string() == value) => DataType::Int64,
         "" if value
@@ -64,17 +64,9 @@ fn parameter(text: &str) -> Result<(String, ScalarValue), Error> {
         {
             DataType::Float64
         }
-        "" | "STRING" => DataType::Utf8,
-        "INT" | "BIGINT" | "INT64" => DataType::Int64,
-        "DOUBLE" | "FLOAT64" => DataType::Float64,
-        "BOOL" | "BOOLEAN" => DataType::Boolean,
-        "DATE" => DataType::Date32,
-        "TIMESTAMP" | "TIMESTAMPTZ" => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
-        _ => {
-            return Err(Error::invalid(format!(
-                "a parameter is a STRING, BIGINT, DOUBLE, BOOLEAN, DATE or TIMESTAMP, not {type_name}"
-            )));
-        }
+        "" => DataType::Utf8,
+        named => tarsia_sql::type_named(named)
+            .map_err(|error| error.context(format_args!("the parameter {name}")))?,
     };
     let wrong = |_| Error::invalid(format!("the parameter {name} is {value:?}, which is not a {type_name}"));
     Ok((name.into(), ScalarValue::try_from_string(value.into(), &data_type).map_err(wrong)?))

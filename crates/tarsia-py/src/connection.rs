@@ -8,9 +8,10 @@ use tarsia_sql::{Output, Query, Session};
 
 use crate::call::run;
 use crate::error::OrRaise;
-use crate::import::{batches, parameters};
+use crate::import::parameters;
 use crate::process::Owned;
 use crate::reader::Reader;
+use crate::source::{Source, Spool};
 use crate::table::{Table, Written, written};
 
 /// A session.
@@ -68,9 +69,12 @@ impl Connection {
         run(py, self.session()?.table_names())
     }
 
-    fn register(&self, name: &str, data: &Bound<'_, PyAny>) -> PyResult<()> {
-        let (schema, batches) = batches(data)?;
-        self.session()?.register(name, schema, batches).or_raise()
+    fn register(&self, name: &str, rows: &Source) -> PyResult<()> {
+        self.session()?.register(name, rows.0.clone()).or_raise()
+    }
+
+    fn spool(&self) -> PyResult<Spool> {
+        Ok(Spool(Some(self.session()?.spool())))
     }
 
     fn unregister(&self, name: &str) -> PyResult<()> {

@@ -1,6 +1,6 @@
 //! Taking Arrow data from Python, through the PyCapsule protocol and without copies.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use arrow::array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
@@ -9,6 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyIterator};
+use tarsia::task::lock;
 use tarsia::{Data, Error};
 use tarsia_sql::Parameters;
 use tarsia_sql::datafusion::common::ScalarValue;
@@ -51,9 +52,7 @@ impl Input {
         py: Python<'_>,
         call: impl Future<Output = tarsia::Result<T>> + Send,
     ) -> PyResult<T> {
-        run(py, call).map_err(|error| {
-            self.raised.lock().unwrap_or_else(PoisonError::into_inner).take().unwrap_or(error)
-        })
+        run(py, call).map_err(|error| lock(&self.raised).take().unwrap_or(error))
     }
 }
 
@@ -75,7 +74,7 @@ fn pull(
         let batches = match next {
             Some(Ok(batches)) => Ok(batches?),
             failed => {
-                *raised.lock().unwrap_or_else(PoisonError::into_inner) = failed.and_then(Result::err);
+                *lock(&raised) = failed.and_then(Result::err);
                 Err(Error::invalid("the input stream failed"))
             }
         };

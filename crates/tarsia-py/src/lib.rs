@@ -10,6 +10,7 @@ mod job;
 mod process;
 mod reader;
 mod snapshot;
+mod source;
 mod table;
 
 use std::ffi::OsString;
@@ -46,5 +47,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<reader::Reader>()?;
     module.add_class::<snapshot::Scan>()?;
     module.add_class::<snapshot::Snapshot>()?;
+    module.add_class::<source::Source>()?;
+    module.add_class::<source::Spool>()?;
     module.add_class::<table::Table>()
 }

@@ -1,6 +1,6 @@
 //! A running scan or query.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -8,6 +8,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
+use tarsia::task::lock;
 use tarsia::{Error, Result};
 
 use crate::call::run;
@@ -32,7 +33,7 @@ impl Reader {
     }
 
     fn take(&self) -> PyResult<Owned<Stream>> {
-        let stream = self.stream.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let stream = lock(&self.stream).take();
         stream
             .ok_or_else(|| Error::invalid("the reader has failed, or another thread is using it"))
             .or_raise()
@@ -48,7 +49,7 @@ impl Reader {
     fn read_next(&self, py: Python<'_>) -> PyResult<Option<Batches>> {
         let mut stream = self.take()?;
         let batch = run(py, stream.get_mut().or_raise()?.try_next())?;
-        *self.stream.lock().unwrap_or_else(PoisonError::into_inner) = Some(stream);
+        *lock(&self.stream) = Some(stream);
         Ok(batch.map(|batch| Batches { schema: self.schema.clone(), batches: vec![batch] }))
     }
 

@@ -145,6 +145,7 @@ impl Scan {
     }
 
     fn take(&self, py: Python<'_>, indices: Vec<u64>) -> PyResult<Batches> {
-        run(py, self.0.get().or_raise()?.take(&indices)).map(Into::into)
+        let batches = run(py, self.0.get().or_raise()?.take(&indices))?;
+        Ok(Batches { schema: batches[0].schema(), batches })
     }
 }

@@ -15,6 +15,7 @@ use crate::import::Input;
 use crate::process::Owned;
 use crate::reader::Reader;
 use crate::snapshot::Snapshot;
+use crate::source::Source;
 
 type Pairs = Vec<(String, String)>;
 /// The fields of `WriteResult`.
@@ -73,8 +74,8 @@ impl Changes {
     }
 }
 
-async fn keyed(source: &Input, on: Pairs, columns: Option<Pairs>) -> tarsia::Result<Keyed> {
-    Ok(Keyed { columns, ..Keyed::collect(source.schema.clone(), &source.data, on).await? })
+fn keyed(source: &Source, on: Pairs, columns: Option<Pairs>) -> Keyed {
+    Keyed { rows: source.0.clone(), on, columns }
 }
 
 #[pymethods]
@@ -164,28 +165,25 @@ impl Table {
     fn add_columns_from(
         &self,
         py: Python<'_>,
-        rows: &Input,
+        rows: &Source,
         on: Pairs,
         columns: Option<Pairs>,
     ) -> PyResult<Written> {
-        let table = self.sql()?;
-        rows.feed(py, async { table.add_columns_from(keyed(rows, on, columns).await?).await }).map(written)
+        run(py, self.sql()?.add_columns_from(keyed(rows, on, columns))).map(written)
     }
 
     fn update_from(
         &self,
         py: Python<'_>,
-        rows: &Input,
+        rows: &Source,
         on: Pairs,
         columns: Option<Pairs>,
     ) -> PyResult<Written> {
-        let table = self.sql()?;
-        rows.feed(py, async { table.update_from(keyed(rows, on, columns).await?).await }).map(written)
+        run(py, self.sql()?.update_from(keyed(rows, on, columns))).map(written)
     }
 
-    fn upsert(&self, py: Python<'_>, rows: &Input, on: Pairs, columns: Option<Pairs>) -> PyResult<Written> {
-        let table = self.sql()?;
-        rows.feed(py, async { table.upsert(keyed(rows, on, columns).await?).await }).map(written)
+    fn upsert(&self, py: Python<'_>, rows: &Source, on: Pairs, columns: Option<Pairs>) -> PyResult<Written> {
+        run(py, self.sql()?.upsert(keyed(rows, on, columns))).map(written)
     }
 
     fn drop_columns(&self, py: Python<'_>, names: Vec<String>) -> PyResult<Written> {

@@ -93,20 +93,16 @@ pub(crate) fn missing_column(error: &DataFusionError) -> Option<&datafusion::com
     }
 }
 
-/// A hint that names the candidate closest to a misspelt name, or nothing.
-pub(crate) fn suggestion<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
-    let distance = |candidate: &str| {
-        datafusion::common::utils::datafusion_strsim::levenshtein(
-            &name.to_lowercase(),
-            &candidate.to_lowercase(),
-        )
-    };
-    let close = candidates.into_iter().map(|candidate| (distance(candidate), candidate));
-    match close
-        .min()
-        .filter(|(distance, _)| (1..=name.len().div_ceil(3)).contains(distance) && *distance < name.len())
-    {
-        Some((_, candidate)) => format!(". Did you mean {candidate:?}?"),
-        None => String::new(),
-    }
+/// The candidate that is a slip of the finger away from `word`.
+pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let (folded, most) = (word.to_lowercase(), (word.len() / 3).max(1));
+    let distance = |candidate: &str| strsim::osa_distance(&folded, &candidate.to_lowercase());
+    let (distance, closest) =
+        candidates.into_iter().map(|candidate| (distance(candidate), candidate)).min()?;
+    ((1..=most).contains(&distance) && distance < word.len()).then_some(closest)
+}
+
+/// A sentence to add to an error, which names the [`closest`] candidate, or nothing.
+pub fn suggestion<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    closest(name, candidates).map(|meant| format!(". Did you mean {meant:?}?")).unwrap_or_default()
 }

@@ -14,6 +14,8 @@ mod query;
 mod semantics;
 mod session;
 mod settings;
+mod source;
+mod spilling;
 mod stack;
 mod statements;
 mod syntax;
@@ -21,14 +23,16 @@ mod table;
 mod transaction;
 
 pub use datafusion;
+pub use error::{closest, suggestion};
 pub use files::{
     Exported, FileOptions, FileReader, ImportMode, Imported, Progress, csv_header, csv_lines, export,
     json_lines,
 };
 pub use provider::TarsiaProvider;
 pub use query::Query;
-pub use semantics::type_name;
+pub use semantics::{type_name, type_named};
 pub use session::{Output, Parameters, Session};
+pub use source::{Source, Spool};
 pub use syntax::{Statement, is_complete};
 pub use table::{Keyed, Layout, SqlTable};
 

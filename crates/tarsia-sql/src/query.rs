@@ -17,7 +17,8 @@ use futures::{StreamExt, TryStreamExt};
 use tarsia::{Estimate, Result};
 
 use crate::error::{OrError, from_datafusion};
-use crate::provider::ScanExec;
+use crate::provider::{ScanExec, Supplied};
+use crate::spilling::sized_for;
 
 /// A query that is ready to run, any number of times. It reads the table versions that were the
 /// latest when it was planned.
@@ -51,7 +52,7 @@ impl Query {
             }
             let plan = self.physical().await?;
             let context = TaskContext::from(&self.state).with_runtime(self.runtime.clone());
-            let batches = execute_stream(plan.clone(), Arc::new(context)).or_error()?;
+            let batches = execute_stream(plan.clone(), sized_for(context, row_bytes(&plan))).or_error()?;
             Ok((plan.schema(), batches.map_err(|error| from_datafusion(&error)).boxed()))
         })
     }
@@ -83,6 +84,19 @@ impl Query {
         }
         crate::stack::roomy(state.create_physical_plan(&self.plan)).await.or_error()
     }
+}
+
+/// About how large the plan's rows are at most.
+fn row_bytes(plan: &Arc<dyn ExecutionPlan>) -> usize {
+    let mut widest = 0;
+    let _ = plan.apply(|node| {
+        let scanned =
+            node.downcast_ref::<ScanExec>().map(|scan| scan.estimate.bytes / scan.estimate.rows.max(1));
+        let supplied = node.downcast_ref::<Supplied>().and_then(|rows| rows.extent).unwrap_or_default();
+        widest = widest.max(scanned.unwrap_or(0) as usize).max(supplied.row_bytes());
+        Ok(TreeNodeRecursion::Continue)
+    });
+    widest
 }
 
 pub(crate) fn estimates(scans: &[(String, Estimate)]) -> Result<RecordBatch> {

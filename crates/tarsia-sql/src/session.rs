@@ -1,23 +1,22 @@
 //! A connection to a database: its settings, temporary tables and open transaction.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use arrow::array::{ArrayRef, ListBuilder, RecordBatch, StringBuilder, UInt64Array};
-use arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::sql::sqlparser::ast;
 use futures::future::BoxFuture;
 use tarsia::{Commit, Database, Error, Options, Result, Snapshot, Table};
 
+use crate::bind::Binder;
 use crate::bind::generated::SqlCompiler;
-use crate::bind::{Binder, Memory};
 use crate::settings::Settings;
 use crate::stack::roomy;
 use crate::syntax::{self, Statement};
 use crate::transaction::Explicit;
-use crate::{Query, SqlTable};
+use crate::{Query, Source, Spool, SqlTable};
 
 /// Values for the `@name` parameters of a statement, by name without the `@`.
 pub type Parameters = HashMap<String, ScalarValue>;
@@ -71,7 +70,7 @@ impl Output {
 pub(crate) enum Temporary {
     Table,
     View(Box<ast::Query>),
-    Data(Memory),
+    Data(Source),
 }
 
 /// A connection that runs SQL. Clones share it.
@@ -162,8 +161,13 @@ impl Session {
     }
 
     /// Lets queries read these rows by a name, in place of any that had it.
-    pub fn register(&self, name: &str, schema: SchemaRef, batches: Vec<RecordBatch>) -> Result<()> {
-        self.add_temporary(name, Temporary::Data(Memory::new(schema, batches)?), true)
+    pub fn register(&self, name: &str, rows: Source) -> Result<()> {
+        self.add_temporary(name, Temporary::Data(rows), true)
+    }
+
+    /// Starts on a [`Source`] whose rows go to disk if they are many for this session's memory limit.
+    pub fn spool(&self) -> Spool {
+        Spool::new(self.local().settings.budget().spool())
     }
 
     /// Forgets rows that were registered.
@@ -195,16 +199,16 @@ impl Session {
     /// The stored tables, with this session's memory limit.
     pub fn database(&self) -> Database {
         let database = self.0.database.clone();
-        let Some(limit) = self.local().settings.memory_limit() else { return database };
+        let budget = self.local().settings.budget();
         let options = database.options().clone();
         database.with_options(Options {
-            write_buffer_bytes: options.write_buffer_bytes.min(limit / 4),
+            write_buffer_bytes: options.write_buffer_bytes.min(budget.write_buffer()),
             ..options
         })
     }
 
     pub(crate) fn local(&self) -> MutexGuard<'_, Local> {
-        self.0.local.lock().unwrap_or_else(PoisonError::into_inner)
+        tarsia::task::lock(&self.0.local)
     }
 
     pub(crate) fn binder(&self, parameters: &Parameters) -> Binder<'_> {
@@ -238,8 +242,8 @@ impl Session {
         self.local().temporary.get(&name.to_lowercase()).map(|(_, temporary)| temporary.clone())
     }
 
-    pub(crate) fn registered(&self, name: &str) -> Option<Memory> {
-        if let Temporary::Data(memory) = self.temporary(name)? { Some(memory) } else { None }
+    pub(crate) fn registered(&self, name: &str) -> Option<Source> {
+        if let Temporary::Data(source) = self.temporary(name)? { Some(source) } else { None }
     }
 
     pub(crate) fn views(&self) -> HashMap<String, Box<ast::Query>> {

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use datafusion::execution::SessionState;
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::logical_expr::registry::FunctionRegistry;
 use tarsia::{Error, Result};
 
 use crate::error::OrError;
+use crate::spilling::{Budget, Pool};
 
 #[derive(Default)]
 pub(crate) struct Settings {
@@ -61,15 +61,14 @@ impl Settings {
         self.state.clone().unwrap_or_else(crate::semantics::default_state)
     }
 
-    /// The limit, if one was set.
-    pub fn memory_limit(&self) -> Option<usize> {
-        self.memory_limit
+    pub fn budget(&self) -> Budget {
+        Budget(self.memory_limit.unwrap_or_else(|| available_memory() / 2))
     }
 
     pub fn runtime(&mut self) -> Arc<RuntimeEnv> {
-        let limit = self.memory_limit;
+        let budget = self.budget();
         let build = || {
-            let pool = Arc::new(FairSpillPool::new(limit.unwrap_or_else(|| available_memory() / 2)));
+            let pool = Arc::new(Pool::new(budget));
             RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc().unwrap_or_default()
         };
         self.runtime.get_or_insert_with(build).clone()

@@ -1,25 +1,23 @@
 //! Calls on one table that take SQL expressions and Arrow data. They share the statements' lowering.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr};
-use futures::StreamExt;
 use futures::future::BoxFuture;
 use tarsia::{
     Commit, Data, Error, Filter, Optimize, PartitionBy, ROW_ID, Result, Snapshot, TableSpec, Vacuumed,
     Version,
 };
 
-use crate::bind::Memory;
 use crate::syntax::{
     self, Action, Alter, AsOf, Clause, RowChange, When, Write, all_of, alone, binary, parse_expression,
     qualified, quoted, table_factor,
 };
 use crate::transaction::Job;
-use crate::{Parameters, Session};
+use crate::{Parameters, Session, Source};
 
 const SOURCE: &str = "source";
 const SOURCE_DATA: &str = "#data";
@@ -27,10 +25,8 @@ const SOURCE_DATA: &str = "#data";
 /// Rows to join with a table.
 #[derive(Clone, Debug)]
 pub struct Keyed {
-    /// The schema of the batches.
-    pub schema: SchemaRef,
     /// The rows.
-    pub batches: Vec<RecordBatch>,
+    pub rows: Source,
     /// Pairs of the table's key column and the rows' own. `_rowid` alone needs no join.
     pub on: Vec<(String, String)>,
     /// Pairs of the table's column and the rows' own. By default, all but the keys, by name.
@@ -326,11 +322,7 @@ impl SqlTable {
         let pairs = [(ROW_ID.to_owned(), key.clone())].into_iter().chain(source.value_columns()?);
         let pairs =
             pairs.map(|(target, own)| Ok((target, source.index_of(&own)?))).collect::<Result<Vec<_>>>()?;
-        let renamed = |batch: &RecordBatch| {
-            RecordBatch::try_from_iter(pairs.iter().map(|(name, index)| (name, batch.column(*index).clone())))
-        };
-        let batches = source.batches.iter().map(renamed).collect::<Result<Vec<_>, _>>()?;
-        self.write(Write::UpdateByAddress(batches.into()), text, None).await
+        self.write(Write::UpdateByAddress { rows: source.rows, columns: pairs }, text, None).await
     }
 
     /// Sets columns from the source rows with the same key, and inserts the others.
@@ -408,31 +400,26 @@ impl SqlTable {
     }
 
     async fn write(&self, write: Write, text: String, source: Option<Keyed>) -> Result<Commit> {
-        let mut data = HashMap::new();
-        if let Some(Keyed { schema, batches, .. }) = source {
-            data.insert(SOURCE_DATA.into(), Memory::new(schema, batches)?);
-        }
+        let data = source.map(|source| (SOURCE_DATA.into(), source.rows)).into_iter().collect();
         let job = Job { table: self.name.clone(), write, text, parameters: self.parameters.clone(), data };
         self.session.write(job, self.request_id.as_deref()).await
     }
 }
 
 impl Keyed {
-    /// Reads a stream to its end.
-    pub async fn collect(schema: SchemaRef, data: &Data, on: Vec<(String, String)>) -> Result<Self> {
-        let batches = data.open()?.collect::<Vec<_>>().await.into_iter().collect::<Result<_>>()?;
-        Ok(Self { schema, batches, on, columns: None })
-    }
-
     fn index_of(&self, name: &str) -> Result<usize> {
-        let found =
-            self.schema.fields.iter().position(|field| field.name().to_lowercase() == name.to_lowercase());
+        let found = self
+            .rows
+            .schema()
+            .fields
+            .iter()
+            .position(|field| field.name().to_lowercase() == name.to_lowercase());
         found.ok_or_else(|| Error::invalid(format!("the data has no column {name:?}")))
     }
 
     fn value_columns(&self) -> Result<Vec<(String, String)>> {
         let keys = self.on.iter().map(|(_, key)| self.index_of(key)).collect::<Result<Vec<_>>>()?;
-        let others = self.schema.fields.iter().enumerate().filter(|(index, _)| !keys.contains(index));
+        let others = self.rows.schema().fields.iter().enumerate().filter(|(index, _)| !keys.contains(index));
         let columns = self.columns.clone().unwrap_or_else(|| {
             others.map(|(_, field)| (field.name().clone(), field.name().clone())).collect()
         });

@@ -2,15 +2,16 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex as SyncMutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex as SyncMutex};
 
 use futures::future::BoxFuture;
+use tarsia::task::lock;
 use tarsia::{Commit, Error, Result, Savepoint, Snapshot, Table, Transaction};
 use tokio::sync::Mutex;
 
-use crate::bind::{Binder, Memory};
+use crate::bind::Binder;
 use crate::syntax::Write;
-use crate::{Parameters, Session};
+use crate::{Parameters, Session, Source};
 
 /// A write, with all that it takes to run it again.
 #[derive(Clone)]
@@ -19,7 +20,7 @@ pub(crate) struct Job {
     pub write: Write,
     pub text: String,
     pub parameters: Parameters,
-    pub data: HashMap<String, Memory>,
+    pub data: HashMap<String, Source>,
 }
 
 /// What BEGIN opens. Each table is read at the version that the transaction first saw.
@@ -48,10 +49,6 @@ impl Open {
         }
         &mut self.txn
     }
-}
-
-fn lock<T>(mutex: &SyncMutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Explicit {

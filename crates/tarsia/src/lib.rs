@@ -28,9 +28,11 @@ mod rows;
 mod scan;
 mod simd;
 mod snapshot;
+pub mod spill;
 pub mod store;
 mod table;
-mod task;
+#[doc(hidden)]
+pub mod task;
 mod txn;
 
 pub use arrow;

@@ -9,7 +9,8 @@ use tokio::task::JoinHandle;
 
 use crate::{Error, Result};
 
-pub(crate) fn cores() -> usize {
+/// How many threads can run at once.
+pub fn cores() -> usize {
     static CORES: LazyLock<usize> =
         LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
     *CORES
@@ -52,6 +53,6 @@ where
 }
 
 /// Locks a mutex whose contents stay valid even if a holder panicked.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -131,7 +131,7 @@ async fn compare(snapshot: &Snapshot, plain: &Plain, rng: &mut Rng) {
         if matches!(condition, Condition::All) {
             let indices: Vec<_> = (0..all.len().min(6)).map(|_| rng.u64(..all.len() as u64)).collect();
             let taken: Vec<_> = indices.iter().map(|&index| project(&all[index as usize])).collect();
-            assert_eq!(rows_of(&[scan.take(&indices).await.unwrap()]), taken, "{about}");
+            assert_eq!(rows_of(&scan.take(&indices).await.unwrap()), taken, "{about}");
         } else if rng.bool() {
             assert_eq!(rows_of(&scan.collect().await.unwrap()), expected, "{about}");
             assert_eq!(scan.count().await.unwrap(), expected.len() as u64, "{about}");

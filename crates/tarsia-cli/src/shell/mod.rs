@@ -125,7 +125,7 @@ fn command(runner: &mut Runner, entry: &str) -> Outcome {
             )?;
         }
         _ => {
-            let hint = diagnose::closest(name, COMMANDS)
+            let hint = tarsia_sql::closest(name, COMMANDS)
                 .map_or("Enter .help for a list".into(), |meant| format!("Did you mean {meant}?"));
             return Err(Error::invalid(format!("there is no command {name}. {hint}")).into());
         }

@@ -35,21 +35,28 @@ def as_input(data: Data) -> _native.Input:
     return _native.Input(*_stream(data))
 
 
-def as_table(data: Data) -> pa.Table | pa.RecordBatch:
-    """All the rows, in memory."""
+def as_source(data: Data, connection: _native.Connection) -> _native.Source:
+    """Rows that can be read again. A stream too large for the memory limit goes to disk."""
     whole = _in_memory(data)
     if whole is not None:
-        return whole
-    first, rest = _stream(data)
-    if first is None:
+        return _native.Source(whole)
+    part, rest = _stream(data)
+    if part is None:
         raise InvalidInput("the data has no batch, and so no columns")
-    parts = [pa.table(part) for part in (first, *rest)]
-    for part in parts[1:]:
-        # Concatenation would fill a missing column with NULLs.
-        if odd := set(part.column_names) ^ set(parts[0].column_names):
-            raise InvalidInput(f"only some batches have the column {min(odd)!r}")
+    spool, schema = connection.spool(), part.schema
+    while part is not None:
+        if part.schema != schema:
+            schema = _widened(schema, part.schema)
+        spool.push(part)
+        part = next(rest, None)
+    return spool.finish(pa.Table.from_batches([], schema))
+
+
+def _widened(schema: pa.Schema, other: pa.Schema) -> pa.Schema:
+    if odd := set(schema.names) ^ set(other.names):
+        raise InvalidInput(f"only some batches have the column {min(odd)!r}")
     try:
-        return pa.concat_tables(parts, promote_options="permissive")
+        return pa.unify_schemas([schema, other], promote_options="permissive")
     except pa.ArrowException as error:
         raise InvalidInput(f"the batches differ: {error}") from None
 

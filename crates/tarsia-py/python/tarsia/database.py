@@ -10,7 +10,7 @@ from typing import Any
 
 from . import _native
 from ._arguments import Names, Params, Version, as_names, as_row, as_texts
-from ._convert import Data, as_input, as_table
+from ._convert import Data, as_input, as_source
 from ._pinned import Pinned
 from .errors import InvalidInput
 from .results import Result, WriteResult
@@ -77,8 +77,8 @@ class Database:
         return Result(self, self._connection.sql(sql, as_row(params)))
 
     def register(self, name: str, data: Data) -> None:
-        """Lets SQL read `data` by a name. A stream is read into memory first."""
-        self._connection.register(name, as_table(data))
+        """Lets SQL read `data` by a name. A stream is read first, to disk if it is large."""
+        self._connection.register(name, as_source(data, self._connection))
 
     def unregister(self, name: str) -> None:
         """Forgets registered data."""

@@ -23,7 +23,7 @@ from ._arguments import (
     as_version,
     is_column,
 )
-from ._convert import Data, as_input, as_table, to_arrow
+from ._convert import Data, as_input, as_source, to_arrow
 from ._pinned import Pinned
 from .errors import InvalidInput
 from .results import Changes, Rows, VacuumResult, Verification, WriteResult
@@ -200,7 +200,7 @@ class Table(Rows):
                 the table's names to the data's.
         """
         writer = self._writer(request_id)
-        return WriteResult(*writer.update_from(*_keyed(data, on, columns)))
+        return WriteResult(*writer.update_from(*self._keyed(data, on, columns)))
 
     def upsert(
         self,
@@ -211,7 +211,9 @@ class Table(Rows):
         request_id: str | None = None,
     ) -> WriteResult:
         """Does what `update_from` does, and inserts the rows that match none."""
-        return WriteResult(*self._writer(request_id).upsert(*_keyed(data, on, columns)))
+        return WriteResult(
+            *self._writer(request_id).upsert(*self._keyed(data, on, columns))
+        )
 
     def add_columns(
         self,
@@ -237,7 +239,9 @@ class Table(Rows):
             if params:
                 raise InvalidInput("`params` are for expressions, and `on` is for data")
             writer = self._writer(request_id)
-            return WriteResult(*writer.add_columns_from(*_keyed(source, on, columns)))
+            return WriteResult(
+                *writer.add_columns_from(*self._keyed(source, on, columns))
+            )
         if (
             columns is not None
             or not isinstance(source, Mapping)
@@ -419,6 +423,12 @@ class Table(Rows):
             )
         return self._db._connection.table(self._name, request_id, as_row(params))
 
+    def _keyed(
+        self, data: Data, on: NameMap, columns: NameMap | None
+    ) -> tuple[_native.Source, list[tuple[str, str]], list[tuple[str, str]] | None]:
+        keys, values = as_pairs(on), None if columns is None else as_pairs(columns)
+        return as_source(data, self._db._connection), keys, values
+
     def _open(self) -> _native.Reader:
         return self.scan()._open()
 
@@ -431,13 +441,3 @@ class Table(Rows):
     def __repr__(self) -> str:
         at = f" at version {self._pinned.version}" if self._pinned else ""
         return f"<tarsia.Table {self._name!r}{at} in {self._db.location!r}>"
-
-
-def _keyed(
-    data: Data, on: NameMap, columns: NameMap | None
-) -> tuple[_native.Input, list[tuple[str, str]], list[tuple[str, str]] | None]:
-    return (
-        _native.Input(as_table(data)),
-        as_pairs(on),
-        None if columns is None else as_pairs(columns),
-    )

@@ -25,14 +25,14 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{self, SelectItem, SetExpr, VisitMut};
 use names::Names;
 pub(crate) use relations::{SOURCE_ROW, numbered};
-pub(crate) use tables::{Memory, TARGET};
+pub(crate) use tables::TARGET;
 use tarsia::{Error, Result, Snapshot};
 pub(crate) use values::exact_literal;
 
 use crate::error::{OrError, from_datafusion, missing_column, suggestion};
 use crate::files::FileReader;
 use crate::semantics::rewrite_expressions;
-use crate::{Parameters, Query, Session};
+use crate::{Parameters, Query, Session, Source};
 
 /// Everything that the names in one statement can refer to.
 #[derive(Clone)]
@@ -43,7 +43,7 @@ pub(crate) struct Binder<'a> {
     /// By lower-case name, without the `@`.
     pub parameters: Parameters,
     /// Rows that only this statement sees.
-    pub data: HashMap<String, Memory>,
+    pub data: HashMap<String, Source>,
     pub target: Option<Target>,
     /// The files that the statement has opened, by how it named them. Finding their types reads them through.
     pub files: Arc<Mutex<HashMap<String, FileReader>>>,

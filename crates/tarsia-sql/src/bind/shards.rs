@@ -110,7 +110,10 @@ impl Binder<'_> {
             return Ok(suffixes.into_iter().collect());
         };
         let (mut binder, column) = (self.clone(), Arc::new(StringArray::from(suffixes)) as ArrayRef);
-        binder.data.insert("#suffixes".into(), RecordBatch::try_from_iter([(SUFFIX, column)])?.into());
+        binder.data.insert(
+            "#suffixes".into(),
+            crate::Source::of_batch(RecordBatch::try_from_iter([(SUFFIX, column)])?)?,
+        );
         let query = select(
             vec![ast::Expr::Identifier(quoted(SUFFIX))],
             vec![alone(table_factor("#suffixes", None))],

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::{Field, Schema, SchemaRef};
-use datafusion::catalog::{MemTable, TableProvider};
+use arrow::datatypes::{Field, Schema};
+use datafusion::catalog::TableProvider;
 use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr};
 use tarsia::{Error, ErrorKind, Result, Snapshot};
 
@@ -12,6 +11,7 @@ use super::Binder;
 use super::names::Names;
 use super::shards::{self, Shards};
 use super::survey::{Request, Survey};
+use crate::Source;
 use crate::error::{OrError, suggestion};
 use crate::files::{FileOptions, FileReader};
 use crate::provider::{Streamed, TARGET_ROW_ID, TarsiaProvider};
@@ -24,43 +24,26 @@ pub(super) fn is_our_function(name: &str) -> bool {
     ["changes", "history", "files", "read_csv", "read_json", "read_parquet"].contains(&name)
 }
 
-/// Rows that a caller handed over, or that describe a table.
-#[derive(Clone, Debug)]
-pub(crate) struct Memory {
-    pub schema: SchemaRef,
-    pub batches: Vec<RecordBatch>,
-}
-
-impl Memory {
-    pub fn new(schema: SchemaRef, batches: Vec<RecordBatch>) -> Result<Self> {
-        let mut seen = std::collections::HashSet::new();
-        match schema.fields.iter().find(|field| !seen.insert(field.name().to_lowercase())) {
-            Some(twice) => Err(Error::invalid(format!(
-                "the data has two columns named {:?} (names match without regard to case)",
-                twice.name()
-            ))),
-            None => Ok(Self { schema, batches }),
-        }
-    }
-}
-
-impl From<RecordBatch> for Memory {
-    fn from(batch: RecordBatch) -> Self {
-        Self { schema: batch.schema(), batches: vec![batch] }
-    }
-}
-
 pub(super) enum Found {
     Table(Snapshot),
     Target { snapshot: Snapshot, evolve: bool },
-    Memory(Memory),
     Streamed(Streamed),
     Shards(Shards),
 }
 
 impl From<FileReader> for Found {
     fn from(reader: FileReader) -> Self {
-        Self::Streamed(Streamed { schema: reader.schema(), start: Arc::new(move || reader.stream()) })
+        Self::Streamed(Streamed {
+            schema: reader.schema(),
+            extent: None,
+            start: Arc::new(move || reader.stream()),
+        })
+    }
+}
+
+impl From<Source> for Found {
+    fn from(source: Source) -> Self {
+        Self::Streamed(source.into())
     }
 }
 
@@ -85,7 +68,6 @@ impl Found {
     pub fn column_names(&self) -> Vec<String> {
         let schema = match self {
             Self::Table(snapshot) | Self::Target { snapshot, .. } => snapshot.schema(),
-            Self::Memory(memory) => memory.schema.clone(),
             Self::Streamed(streamed) => streamed.schema.clone(),
             Self::Shards(_) => return Vec::new(),
         };
@@ -130,20 +112,9 @@ impl Found {
                     matches!(self, Self::Target { evolve: true, .. }),
                 ))
             }
-            Self::Memory(Memory { schema, batches }) => {
-                let schema = respell_all(names, schema);
-                let renamed = batches
-                    .iter()
-                    .map(|batch| RecordBatch::try_new(schema.clone(), batch.columns().to_vec()));
-                Arc::new(
-                    MemTable::try_new(schema.clone(), vec![renamed.collect::<Result<_, _>>()?]).or_error()?,
-                )
+            Self::Streamed(streamed) => {
+                Arc::new(Streamed { schema: respell_all(names, &streamed.schema), ..streamed.clone() })
             }
-            Self::Streamed(streamed) => Arc::new(
-                Streamed { schema: respell_all(names, &streamed.schema), ..streamed.clone() }
-                    .into_table()
-                    .or_error()?,
-            ),
             Self::Shards(shards) => shards.provider(key, survey, names).or_error()?,
         })
     }
@@ -159,7 +130,7 @@ impl Binder<'_> {
             return Ok(Found::Target { snapshot: snapshot.clone(), evolve: target.evolve });
         }
         let other = match self.data.get(name).cloned().or_else(|| self.session.registered(name)) {
-            Some(memory) => Found::Memory(memory),
+            Some(source) => source.into(),
             None if request.name.quote_style == Some('\'') => {
                 self.open_files(name, FileOptions::default()).await?
             }
@@ -231,6 +202,7 @@ impl Binder<'_> {
         let feed = table.changes(versions[0], versions[1], (!columns.is_empty()).then_some(&columns)).await?;
         Ok(Found::Streamed(Streamed {
             schema: feed.schema().clone(),
+            extent: None,
             start: Arc::new(move || feed.stream()),
         }))
     }
@@ -262,9 +234,9 @@ impl Binder<'_> {
         };
         Ok(match function {
             "history" => {
-                Found::Memory(show::history(&self.session.handle(subject)?.history().await?)?.into())
+                Source::of_batch(show::history(&self.session.handle(subject)?.history().await?)?)?.into()
             }
-            "files" => Found::Memory(show::files(&self.snapshot(subject).await?)?.into()),
+            "files" => Source::of_batch(show::files(&self.snapshot(subject).await?)?)?.into(),
             _ => {
                 options.set("format", function.trim_start_matches("read_"))?;
                 self.open_files(subject, options).await?

@@ -115,7 +115,7 @@ fn read_parquet<R: ChunkReader + 'static>(
     let row_bytes = groups.iter().map(|group| group.total_byte_size() / group.num_rows().max(1)).max();
     let rows = (BATCH_BYTES / row_bytes.unwrap_or(1).max(1)).clamp(1, BATCH_ROWS) as usize;
     let width = schema.fields.len();
-    let shares = parallel::cores().min(width);
+    let shares = tarsia::task::cores().min(width);
     let reader = |share: usize| {
         let columns = ProjectionMask::roots(metadata.parquet_schema(), (share..width).step_by(shares));
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(open()?, metadata.clone());

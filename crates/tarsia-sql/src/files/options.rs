@@ -1,6 +1,6 @@
 //! How to read files, where their contents do not say.
 
-use arrow::datatypes::{DataType, Field, TimeUnit};
+use arrow::datatypes::{DataType, Field};
 use encoding_rs::Encoding;
 use tarsia::{Error, Result};
 
@@ -87,7 +87,12 @@ impl FileOptions {
             "types" => {
                 for pair in value.split(',') {
                     let (column, type_name) = pair.rsplit_once('=').ok_or_else(|| wrong("COLUMN=TYPE"))?;
-                    self.types.push(Field::new(column.trim(), type_named(type_name.trim())?, true));
+                    self.types.push(Field::new(
+                        column.trim(),
+                        crate::type_named(type_name.trim())
+                            .map_err(|error| error.context(format_args!("column {:?}", column.trim())))?,
+                        true,
+                    ));
                 }
             }
             _ => {
@@ -153,25 +158,4 @@ pub(super) fn option(name: &str, value: &str) -> String {
         "true" => format!("--{name} (in SQL, {name} => true)"),
         _ => format!("--{} {value} (in SQL, {name} => '{value}')", name.replace('_', "-")),
     }
-}
-
-fn type_named(name: &str) -> Result<DataType> {
-    Ok(match name.to_uppercase().as_str() {
-        "STRING" | "TEXT" | "VARCHAR" => DataType::Utf8,
-        "BOOLEAN" | "BOOL" => DataType::Boolean,
-        "INT" | "INTEGER" => DataType::Int32,
-        "BIGINT" | "INT64" => DataType::Int64,
-        "FLOAT" => DataType::Float32,
-        "DOUBLE" | "FLOAT64" => DataType::Float64,
-        "DATE" => DataType::Date32,
-        "TIME" => DataType::Time64(TimeUnit::Microsecond),
-        "TIMESTAMP" | "DATETIME" => DataType::Timestamp(TimeUnit::Microsecond, None),
-        "TIMESTAMPTZ" => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
-        _ => {
-            return Err(Error::invalid(format!(
-                "a column can be read as STRING, BOOLEAN, INT, BIGINT, FLOAT, DOUBLE, DATE, TIME, TIMESTAMP or \
-                 TIMESTAMPTZ. For {name}, create the table and append to it"
-            )));
-        }
-    })
 }

@@ -2,13 +2,10 @@
 
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
+use tarsia::task::cores;
 use tarsia::{Error, Result};
 
 pub(super) type Items<T> = Box<dyn Iterator<Item = Result<T>>>;
-
-pub(super) fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
 
 pub(super) fn stopped() -> Error {
     Error::invalid("the file could not be decoded, and may be damaged")

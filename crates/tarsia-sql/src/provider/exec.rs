@@ -10,20 +10,20 @@ use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr_common::physical_expr::snapshot_physical_expr;
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::filter_pushdown::{
     ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation,
 };
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
+    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs,
 };
 use futures::{StreamExt, TryStreamExt};
 use tarsia::{Estimate, Filter, Scan};
 
 use super::expression::Implied;
+use super::supplied::one_partition;
 use crate::error::to_datafusion;
 
 /// It has one output partition, in the table's order. The engine reads on all cores behind it.
@@ -47,13 +47,6 @@ impl ScanExec {
         is_filtered: bool,
         limit: Option<usize>,
     ) -> tarsia::Result<Self> {
-        let equivalences = EquivalenceProperties::new(schema);
-        let properties = PlanProperties::new(
-            equivalences,
-            Partitioning::UnknownPartitioning(1),
-            EmissionType::Incremental,
-            Boundedness::Bounded,
-        );
         Ok(Self {
             table: table.into(),
             estimate: scan.estimate()?,
@@ -61,7 +54,7 @@ impl ScanExec {
             is_filtered,
             limit,
             join_filters: Vec::new(),
-            properties: properties.into(),
+            properties: one_partition(schema),
         })
     }
 

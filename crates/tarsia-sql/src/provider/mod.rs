@@ -3,6 +3,7 @@
 mod exec;
 mod expression;
 mod streamed;
+mod supplied;
 
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ use datafusion::physical_plan::ExecutionPlan;
 pub(crate) use exec::ScanExec;
 pub(crate) use expression::{to_expression, to_filter};
 pub(crate) use streamed::Streamed;
+pub(crate) use supplied::{Batches, Extent, Supplied};
 use tarsia::{Filter, Snapshot};
 
 use crate::error::to_datafusion;

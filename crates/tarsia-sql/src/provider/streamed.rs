@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
-use datafusion::catalog::streaming::StreamingTable;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::PartitionStream;
-use futures::stream::BoxStream;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::stats::Precision;
+use datafusion::common::{Result, Statistics};
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
+use super::supplied::{Extent, Supplied, one_partition};
 use crate::error::to_datafusion;
 
 type Start = dyn Fn() -> BoxStream<'static, tarsia::Result<RecordBatch>> + Send + Sync;
@@ -19,13 +22,8 @@ type Start = dyn Fn() -> BoxStream<'static, tarsia::Result<RecordBatch>> + Send 
 pub(crate) struct Streamed {
     /// The batches' columns are given these names.
     pub schema: SchemaRef,
+    pub extent: Option<Extent>,
     pub start: Arc<Start>,
-}
-
-impl Streamed {
-    pub fn into_table(self) -> datafusion::common::Result<StreamingTable> {
-        StreamingTable::try_new(self.schema.clone(), vec![Arc::new(self)])
-    }
 }
 
 impl std::fmt::Debug for Streamed {
@@ -34,16 +32,45 @@ impl std::fmt::Debug for Streamed {
     }
 }
 
-impl PartitionStream for Streamed {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
+#[async_trait]
+impl TableProvider for Streamed {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
     }
 
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let schema = self.schema.clone();
-        let renamed = (self.start)()
-            .map_err(to_datafusion)
-            .map(move |batch| Ok(RecordBatch::try_new(schema.clone(), batch?.columns().to_vec())?));
-        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), renamed))
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    fn statistics(&self) -> Option<Statistics> {
+        Some(Statistics::new_unknown(&self.schema).with_num_rows(Precision::Exact(self.extent?.rows)))
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&[usize]>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let indices: Arc<[usize]> =
+            projection.map_or_else(|| (0..self.schema.fields.len()).collect(), Into::into);
+        let (schema, start) = (Arc::new(self.schema.project(&indices)?), self.start.clone());
+        let mut plan = Supplied::new(one_partition(schema.clone()), move |_, context| {
+            let (schema, indices, most) =
+                (schema.clone(), indices.clone(), context.session_config().batch_size());
+            let pieces = start().map_err(to_datafusion).map(move |batch| {
+                let batch = batch?;
+                let (columns, rows) =
+                    (indices.iter().map(|&index| batch.column(index).clone()), batch.num_rows());
+                let options = RecordBatchOptions::new().with_row_count(Some(rows));
+                let batch = RecordBatch::try_new_with_options(schema.clone(), columns.collect(), &options)?;
+                let piece = move |first: usize| Ok(batch.slice(first, most.min(rows - first)));
+                Result::<_>::Ok(stream::iter((0..rows).step_by(most).map(piece)))
+            });
+            Ok(pieces.try_flatten().boxed())
+        });
+        plan.extent = self.extent;
+        Ok(Arc::new(plan))
     }
 }

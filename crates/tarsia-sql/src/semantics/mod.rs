@@ -22,7 +22,7 @@ use datafusion::prelude::SessionConfig;
 pub(crate) use order::has_inner_order;
 pub(crate) use rewrite::rewrite_expressions;
 pub(crate) use types::Types;
-pub use types::type_name;
+pub use types::{type_name, type_named};
 
 /// The state that every session starts from. Building it takes longer than a small statement.
 pub(crate) fn default_state() -> SessionState {
@@ -43,6 +43,7 @@ pub(crate) fn default_state() -> SessionState {
         planners.insert(0, Arc::new(amended::Calls));
         let mut physical_rules = PhysicalOptimizer::new().rules;
         physical_rules.insert(1, Arc::new(order::KeepSorts));
+        physical_rules.push(Arc::new(crate::spilling::SpillJoins));
         let mut rules = Analyzer::new().rules;
         rules.insert(0, Arc::new(timestamps::InSessionZone));
         rules.insert(0, Arc::new(subqueries::Lookups));

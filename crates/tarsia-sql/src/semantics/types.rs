@@ -101,3 +101,25 @@ pub fn type_name(data_type: &DataType) -> String {
     };
     simple.into()
 }
+
+/// The type that text is read as, by its name in SQL.
+pub fn type_named(name: &str) -> tarsia::Result<DataType> {
+    Ok(match name.to_uppercase().as_str() {
+        "STRING" | "TEXT" | "VARCHAR" => DataType::Utf8,
+        "BOOLEAN" | "BOOL" => DataType::Boolean,
+        "INT" | "INTEGER" => DataType::Int32,
+        "BIGINT" | "INT64" => DataType::Int64,
+        "FLOAT" => DataType::Float32,
+        "DOUBLE" | "FLOAT64" => DataType::Float64,
+        "DATE" => DataType::Date32,
+        "TIME" => DataType::Time64(TimeUnit::Microsecond),
+        "TIMESTAMP" | "DATETIME" => DataType::Timestamp(TimeUnit::Microsecond, None),
+        "TIMESTAMPTZ" => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+        _ => {
+            return Err(tarsia::Error::invalid(format!(
+                "text can be read as STRING, BOOLEAN, INT, BIGINT, FLOAT, DOUBLE, DATE, TIME, TIMESTAMP or \
+                 TIMESTAMPTZ, not as {name}"
+            )));
+        }
+    })
+}

@@ -10,6 +10,7 @@ pub(crate) mod show;
 
 use std::time::Duration;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{ExplainFormat, ExplainOption, LogicalPlan, LogicalPlanBuilder};
 use futures::TryStreamExt;
@@ -30,7 +31,7 @@ impl Write {
             Self::Overwrite { .. } => "OVERWRITE",
             Self::Insert(_) | Self::Append(_) => "APPEND",
             Self::Change(change) => change.operation,
-            Self::UpdateByAddress(_) => "UPDATE",
+            Self::UpdateByAddress { .. } => "UPDATE",
             Self::AddAndFill(_) | Self::Alter(Alter::AddColumns { .. }) => "ADD COLUMNS",
             Self::Alter(_) => "ALTER",
             Self::Restore { .. } => "RESTORE",
@@ -212,13 +213,15 @@ impl Binder<'_> {
                 };
                 txn.overwrite(data.clone(), &what).await
             }
-            Write::UpdateByAddress(data) => {
-                let change = |mut values: arrow::array::RecordBatch| async move {
+            Write::UpdateByAddress { rows, columns } => {
+                let change = |batch: RecordBatch| async move {
+                    let named = columns.iter().map(|(name, index)| (name, batch.column(*index).clone()));
+                    let mut values = RecordBatch::try_from_iter(named)?;
                     let rows = tarsia::cast::assign(&values.remove_column(0), &DataType::UInt64)
                         .map_err(|error| error.context(tarsia::ROW_ID))?;
                     Ok(Change::update(arrow::array::AsArray::as_primitive(&rows).clone(), values))
                 };
-                txn.change_rows(data.open()?.and_then(change)).await
+                txn.change_rows(rows.stream().and_then(change)).await
             }
             Write::Restore { version, columns, filter } => {
                 let version = self.version_number(txn, version).await?;

@@ -12,10 +12,10 @@ mod tokens;
 use std::collections::BTreeMap;
 
 use datafusion::sql::sqlparser::ast::{self, Expr, Ident, Query, TableFactor, TableVersion, TableWithJoins};
+pub(crate) use depth::{MAX_CHAIN, too_deep};
 pub(crate) use parser::{parse_expression, parse_partition, parse_query, parse_script};
 use tarsia::{Data, Optimize, PartitionBy};
 pub use tokens::is_complete;
-pub(crate) use depth::{MAX_CHAIN, too_deep};
 
 /// A parsed statement.
 #[derive(Clone)]
@@ -140,8 +140,11 @@ pub(crate) enum Write {
         filter: Option<Expr>,
         schema: Option<arrow::datatypes::SchemaRef>,
     },
-    /// Sets the other columns of the data at the addresses in its first.
-    UpdateByAddress(Data),
+    /// Sets columns at the addresses in the first. Each has its index among those of the rows.
+    UpdateByAddress {
+        rows: crate::Source,
+        columns: Vec<(String, usize)>,
+    },
 }
 
 #[derive(Clone)]

@@ -40,6 +40,7 @@ pub(crate) struct FileWriter {
     schema: Schema,
     descriptor: SchemaDescPtr,
     group_rows: usize,
+    group_bytes: usize,
     pending: Pieces,
     pending_rows: usize,
     pending_bytes: usize,
@@ -76,6 +77,7 @@ impl FileWriter {
             sink,
             descriptor,
             group_rows: staging.store.options.group_rows.max(1) as usize,
+            group_bytes: staging.store.options.group_bytes(),
             pending: vec![Vec::new(); schema.fields.len()],
             pending_rows: 0,
             pending_bytes: 0,
@@ -107,9 +109,9 @@ impl FileWriter {
         while start < len {
             let room = (self.group_rows - self.pending_rows).min(len - start);
             let bytes_of_first = |rows| arrays::bytes_of_all(columns, start..start + rows);
-            let rows = arrays::rows_that_fit(room, GROUP_BYTES, bytes_of_first);
+            let rows = arrays::rows_that_fit(room, self.group_bytes, bytes_of_first);
             let bytes = bytes_of_first(rows);
-            if self.pending_bytes + bytes > GROUP_BYTES {
+            if self.pending_bytes + bytes > self.group_bytes {
                 self.end_group().await?;
             }
             self.pending

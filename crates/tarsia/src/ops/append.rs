@@ -13,9 +13,12 @@ use super::segments::SegmentWriter;
 use crate::file::{GROUP_BYTES, Staging};
 use crate::format::{Action, Field, Literal, Segment, State, fold_case};
 use crate::partition::Partitioning;
+use crate::spill::{Spill, Spilled};
 use crate::{Data, Error, Monitor, Result, Transaction, arrays, cast, task};
 
 const YIELD_ROWS: usize = 1024;
+/// A partition with this much is worth a segment, even if more may come.
+const AMPLE_BYTES: usize = 64 << 20;
 
 impl Transaction {
     /// Adds rows. A column may be left out only if it has a default or is filled by a backfill.
@@ -102,8 +105,9 @@ pub(super) fn pieces(batch: &RecordBatch) -> impl Iterator<Item = std::ops::Rang
 
 /// Turns rows into segments, each in its partition.
 ///
-/// Rows of a partitioned table are held until the write buffer is full, and then written one
-/// partition after another. So any number of partitions, in any order, needs few open files.
+/// Rows of a partitioned table are held, and then written one partition after another. When the
+/// write buffer is full, those of partitions that would make small segments are spilled. So any
+/// number of partitions, in any order, needs few open files and makes few segments.
 pub(super) struct Appender {
     staging: Arc<Staging>,
     state: Arc<State>,
@@ -116,8 +120,18 @@ pub(super) struct Appender {
     held: Held,
     converter: Option<RowConverter>,
     by_key: HashMap<Box<[u8]>, usize>,
-    partitions: Vec<(Vec<Literal>, Vec<Place>)>,
+    partitions: Vec<Waiting>,
+    spill: Spill,
     done: Vec<Segment>,
+}
+
+/// A partition's rows that are not yet written.
+#[derive(Default)]
+struct Waiting {
+    values: Vec<Literal>,
+    spilled: Vec<Spilled>,
+    spilled_rows: usize,
+    places: Vec<Place>,
 }
 
 impl Appender {
@@ -135,6 +149,7 @@ impl Appender {
             converter: None,
             by_key: HashMap::default(),
             partitions: Vec::new(),
+            spill: Spill::default(),
             done: Vec::new(),
         })
     }
@@ -194,14 +209,15 @@ impl Appender {
                 None => {
                     let values =
                         keys.iter().map(|key| Literal::of(&key.slice(row, 1))).collect::<Result<_>>()?;
-                    self.partitions.push((values, Vec::new()));
+                    self.partitions.push(Waiting { values, ..Waiting::default() });
                     *self.by_key.entry(key.data().into()).or_insert(self.partitions.len() - 1)
                 }
             };
-            self.partitions[index].1.push((batch, row));
+            self.partitions[index].places.push((batch, row));
         }
         if self.held.bytes() >= self.staging.store.options.write_buffer_bytes {
-            self.write_held().await
+            self.spill_crumbs()?;
+            self.write_held(|partition| !partition.places.is_empty()).await
         } else {
             Ok(())
         }
@@ -209,27 +225,54 @@ impl Appender {
 
     /// The new segments, whose ids are still to be set.
     pub async fn finish(mut self) -> Result<Vec<Segment>> {
-        self.write_held().await?;
+        self.write_held(|partition| partition.spilled_rows + partition.places.len() > 0).await?;
         self.done.extend(self.unpartitioned.finish().await?);
         Ok(self.done)
     }
 
-    async fn write_held(&mut self) -> Result<()> {
-        self.by_key.clear();
+    fn spill_crumbs(&mut self) -> Result<()> {
+        let options = &self.staging.store.options;
+        let ample_rows = self.held.rows_in(AMPLE_BYTES).min(options.segment_rows as usize);
+        for partition in &mut self.partitions {
+            if partition.spilled_rows + partition.places.len() < ample_rows {
+                for places in std::mem::take(&mut partition.places).chunks(self.held.rows_per_gather(options))
+                {
+                    partition.spilled.push(self.spill.write_columns(self.held.gather(places)?)?);
+                    partition.spilled_rows += places.len();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Afterwards nothing is held, so `is_due` must choose all partitions with held rows.
+    async fn write_held(&mut self, is_due: fn(&Waiting) -> bool) -> Result<()> {
         let (held, store) = (Arc::new(std::mem::take(&mut self.held)), &self.staging.store);
-        let rows_per_gather = held.rows_per_gather(store.options.group_rows);
-        let partitions = futures::stream::iter(std::mem::take(&mut self.partitions)).map(Ok);
-        let written =
-            task::map_ordered(partitions, store.read_ahead(), |(partition, places): (_, Vec<Place>)| {
-                let (held, mut writer) =
-                    (held.clone(), SegmentWriter::new(&self.staging, &self.state.definition, partition));
+        let rows_per_gather = held.rows_per_gather(&store.options);
+        let take = |partition: &mut Waiting| {
+            std::mem::replace(partition, Waiting { values: partition.values.clone(), ..Waiting::default() })
+        };
+        let due: Vec<_> =
+            self.partitions.iter_mut().filter(|partition| is_due(partition)).map(take).collect();
+        let written = task::map_ordered(
+            futures::stream::iter(due).map(Ok),
+            store.read_ahead(),
+            |partition: Waiting| {
+                let (held, mut writer) = (
+                    held.clone(),
+                    SegmentWriter::new(&self.staging, &self.state.definition, partition.values),
+                );
                 async move {
-                    for places in places.chunks(rows_per_gather) {
+                    for block in partition.spilled {
+                        writer.write(block.read()?.columns()).await?;
+                    }
+                    for places in partition.places.chunks(rows_per_gather) {
                         writer.write(&held.gather(places)?).await?;
                     }
                     writer.finish().await
                 }
-            });
+            },
+        );
         let segments: Vec<_> = written.boxed().try_concat().await?;
         self.done.extend(segments);
         Ok(())

@@ -1,28 +1,22 @@
 //! Updating and deleting rows by address, in any order.
-//!
-//! New values are held in memory, put in order of position, and written as layers. When the write
-//! buffer fills up, what is held becomes patches. A row is changed at most once, so those never
-//! overlap, and the commit folds them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, UInt64Array};
+use arrow::array::{Array, RecordBatch, UInt64Array};
 use arrow::util::display::array_value_to_string;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{Stream, TryStreamExt};
 use roaring::RoaringBitmap;
 
-use super::append::{Appender, pieces};
+use super::append::Appender;
 use super::delete::RowSets;
-use super::held::{Held, Place};
+use super::reorder::{Claim, Reorder};
 use super::translate::Translator;
 use super::update::assigned_fields;
-use crate::file::{Staging, bitmap};
-use crate::format::{Field, FieldId, Layer, RowId, Segment, SegmentId, State};
-use crate::layer::{LayerWriter, Shape};
-use crate::rows::Rows;
+use crate::file::bitmap;
+use crate::format::{RowId, Segment, SegmentId, State};
 use crate::store::Store;
-use crate::{Error, Monitor, Result, Transaction, cast, task};
+use crate::{Error, Result, Transaction};
 
 /// Some rows' part in [`Transaction::change_rows`].
 #[derive(Clone, Debug)]
@@ -71,7 +65,7 @@ impl Transaction {
         let mut txn = self.fork("CHANGE ROWS");
         let (before, mut changes) = (txn.draft.clone(), std::pin::pin!(changes));
         let (mut addresses, mut appender) = (Addresses::new(txn.store(), txn.state()), Appender::new(&txn)?);
-        let (mut updates, mut layers) = (Vec::<Updates>::new(), Vec::new());
+        let mut updates = Vec::<Reorder>::new();
         while let Some(change) = changes.try_next().await? {
             match change {
                 Change::Insert(batch) => appender.write_batch(&batch).await?,
@@ -93,31 +87,26 @@ impl Transaction {
                     let index =
                         updates.iter().position(|known| known.fields == fields).unwrap_or(updates.len());
                     if index == updates.len() {
-                        updates.push(Updates { fields, ..Updates::default() });
+                        updates.push(Reorder::new(&txn.staging, fields));
                     }
                     updates[index].hold(&values, addresses.claim(&rows, keys.as_ref(), false).await?)?;
-                    if updates.iter().map(|set| set.held.bytes()).sum::<usize>()
+                    if updates.iter().map(Reorder::held_bytes).sum::<usize>()
                         >= txn.store().options.write_buffer_bytes
                     {
                         for set in &mut updates {
-                            layers.extend(set.write(&txn.staging, &addresses.slots).await?);
+                            set.spill(&addresses.segments()).await?;
                         }
                     }
                 }
             }
         }
-        for set in &mut updates {
-            layers.extend(set.write(&txn.staging, &addresses.slots).await?);
-        }
-        txn.add_layers(layers)?;
         let fields: BTreeMap<_, _> =
             updates.iter().flat_map(|set| &set.fields).map(|field| (field.id, field.clone())).collect();
-        txn.finish_update(
-            before,
-            &fields.into_values().collect::<Vec<_>>(),
-            updates.iter().map(|set| set.rows).sum(),
-        )
-        .await?;
+        let updated = updates.iter().map(|set| set.rows).sum();
+        for set in updates {
+            txn.add_layers(set.finish(&addresses.segments()).await?)?;
+        }
+        txn.finish_update(before, &fields.into_values().collect::<Vec<_>>(), updated).await?;
         let deleted = txn.delete_rows(addresses.take_deletes(), false).await?;
         let inserted = txn.add_segments(appender.finish().await?)?;
         txn.draft.report.rows_matched += deleted;
@@ -143,9 +132,6 @@ impl Slot {
         self.deleted.is_empty() || !self.deleted.contains(position)
     }
 }
-
-/// A slot, a position in its segment, and the row of the change that names it.
-type Claim = (u32, u32, u32);
 
 /// Resolves addresses, and sees to it that each row is changed once.
 struct Addresses {
@@ -214,6 +200,11 @@ impl Addresses {
         Ok(claims)
     }
 
+    /// By slot.
+    fn segments(&self) -> Vec<Arc<Segment>> {
+        self.slots.iter().map(|slot| slot.segment.clone()).collect()
+    }
+
     fn take_deletes(&mut self) -> RowSets {
         let slots = self.slots.iter_mut().filter(|slot| !slot.deleting.is_empty());
         let mut sets: RowSets =
@@ -262,105 +253,4 @@ pub(super) fn ambiguous(state: &State, address: u64, keys: Option<&RecordBatch>,
         .collect();
     let key = if shown.is_empty() { format!("_rowid = {address}") } else { shown.join(", ") };
     Error::invalid(format!("more than one source row matches the row of table {:?} with {key}", state.name))
-}
-
-/// A position, and the batch and row that hold its new values.
-type Cell = (u32, u32, u32);
-
-/// New values for one set of fields.
-#[derive(Default)]
-struct Updates {
-    fields: Vec<Field>,
-    held: Held,
-    /// By slot.
-    cells: Vec<Vec<Cell>>,
-    rows: u64,
-}
-
-impl Updates {
-    fn hold(&mut self, values: &RecordBatch, claims: Vec<Claim>) -> Result<()> {
-        self.rows += claims.len() as u64;
-        Monitor::add_rows(claims.len());
-        let mut claims = claims.into_iter().peekable();
-        for rows in pieces(values) {
-            let conform =
-                |(column, field): (&ArrayRef, _)| cast::conform(&column.slice(rows.start, rows.len()), field);
-            let batch = self.held.push(
-                values.columns().iter().zip(&self.fields).map(conform).collect::<Result<_>>()?,
-                rows.len(),
-            );
-            while let Some((slot, position, row)) = claims.next_if(|claim| (claim.2 as usize) < rows.end) {
-                if self.cells.len() <= slot as usize {
-                    self.cells.resize(slot as usize + 1, Vec::new());
-                }
-                self.cells[slot as usize].push((position, batch as u32, row - rows.start as u32));
-            }
-        }
-        Ok(())
-    }
-
-    /// Writes what is held.
-    async fn write(
-        &mut self,
-        staging: &Arc<Staging>,
-        slots: &[Slot],
-    ) -> Result<Vec<(SegmentId, Vec<(FieldId, Layer)>)>> {
-        let (held, ahead) = (Arc::new(std::mem::take(&mut self.held)), 2 * task::cores());
-        let step = held.rows_per_gather(staging.store.options.group_rows);
-        let by_segment = slots.iter().map(|slot| slot.segment.clone()).zip(std::mem::take(&mut self.cells));
-        let mut by_segment: Vec<_> = by_segment.filter(|(_, cells)| !cells.is_empty()).collect();
-        by_segment.sort_by_key(|(segment, _)| segment.id);
-
-        let sorted = task::map_ordered(
-            stream::iter(by_segment).map(Ok),
-            ahead,
-            |(segment, cells): (Arc<Segment>, _)| async move {
-                let cells = Arc::new(sort(cells, segment.rows));
-                Ok(stream::iter(
-                    (0..cells.len())
-                        .step_by(step)
-                        .map(move |start| Ok((segment.clone(), cells.clone(), start))),
-                ))
-            },
-        );
-        let gathered = task::map_ordered(
-            sorted.try_flatten(),
-            ahead,
-            |(segment, cells, start): (Arc<Segment>, Arc<Vec<Cell>>, usize)| {
-                let held = held.clone();
-                async move {
-                    let part = &cells[start..cells.len().min(start + step)];
-                    let places: Vec<Place> =
-                        part.iter().map(|&(_, batch, row)| (batch as usize, row as usize)).collect();
-                    let positions = Rows::from_sorted(part.iter().map(|cell| cell.0).collect::<Vec<_>>());
-                    Ok((Shape::of(&segment, cells.len()), segment, positions, held.gather(&places)?))
-                }
-            },
-        );
-        let (mut gathered, mut writer) = (gathered.boxed(), LayerWriter::new(staging, self.fields.clone()));
-        while let Some((shape, segment, positions, values)) = gathered.try_next().await? {
-            writer.write(&segment, shape, &positions, &values).await?;
-        }
-        writer.finish().await
-    }
-}
-
-/// Orders cells by their positions, which are distinct and below `rows`.
-fn sort(mut cells: Vec<Cell>, rows: u32) -> Vec<Cell> {
-    if cells.len() < rows as usize / 16 || cells.is_sorted() {
-        cells.sort_unstable_by_key(|cell| cell.0);
-        return cells;
-    }
-    const NONE: (u32, u32) = (u32::MAX, 0);
-    let mut by_position = vec![NONE; rows as usize];
-    for (position, batch, row) in cells.drain(..) {
-        by_position[position as usize] = (batch, row);
-    }
-    cells.extend(
-        (0..)
-            .zip(by_position)
-            .filter(|(_, place)| *place != NONE)
-            .map(|(position, (batch, row))| (position, batch, row)),
-    );
-    cells
 }

@@ -2,8 +2,7 @@
 
 use arrow::array::ArrayRef;
 
-use crate::file::GROUP_BYTES;
-use crate::{Result, arrays};
+use crate::{Options, Result, arrays};
 
 /// A batch, and a row in it.
 pub(super) type Place = (usize, usize);
@@ -34,9 +33,16 @@ impl Held {
     }
 
     /// How many rows to gather at a time.
-    pub fn rows_per_gather(&self, most: u32) -> usize {
+    pub fn rows_per_gather(&self, options: &Options) -> usize {
         let row_bytes = self.data_bytes / self.rows.max(1);
-        arrays::rows_that_fit(most.max(1) as usize, GROUP_BYTES, |rows| rows * row_bytes)
+        arrays::rows_that_fit(options.group_rows.max(1) as usize, options.group_bytes(), |rows| {
+            rows * row_bytes
+        })
+    }
+
+    /// About how many rows take this many bytes, and at least one.
+    pub fn rows_in(&self, bytes: usize) -> usize {
+        (bytes / (self.data_bytes / self.rows.max(1)).max(1)).max(1)
     }
 
     pub fn gather(&self, places: &[Place]) -> Result<Vec<ArrayRef>> {

@@ -14,6 +14,7 @@ mod job;
 mod overwrite;
 mod partitions;
 mod relocate;
+mod reorder;
 mod restore;
 mod rewrite;
 mod segments;

@@ -11,7 +11,7 @@ use roaring::RoaringBitmap;
 
 use super::columns::{Col, Columns};
 use super::predicate::{Predicate, address_stats};
-use crate::file::{Files, GROUP_BYTES, bitmap};
+use crate::file::{Files, bitmap};
 use crate::format::{RowId, Segment, State, Stats};
 use crate::layer::{Stack, Stacks};
 use crate::partition::Partitioning;
@@ -201,9 +201,10 @@ impl Plan {
         let groups = groups.into_iter().filter(|rows| opened.passes_hint(&rows.span()));
         for mut rest in groups.flat_map(|rows| opened.cut_at_seams(rows)) {
             while !rest.is_empty() {
-                let count = arrays::rows_that_fit(rest.len(), GROUP_BYTES, |count| {
-                    opened.decoded_bytes(&rest.slice(0..count))
-                });
+                let count =
+                    arrays::rows_that_fit(rest.len(), self.files.store().options.group_bytes(), |count| {
+                        opened.decoded_bytes(&rest.slice(0..count))
+                    });
                 cuts.push((opened.clone(), rest.slice(0..count)));
                 rest = rest.slice(count..rest.len());
             }

@@ -11,18 +11,22 @@ use super::{Piece, Plan, Scan, Target};
 use crate::file::bitmap;
 use crate::format::Segment;
 use crate::rows::Rows;
-use crate::{Error, Result};
+use crate::{Error, Result, arrays};
+
+/// Half of what a column of text can hold.
+const BATCH_BYTES: usize = 1 << 30;
 
 impl Scan {
     /// The rows at these indices among the live rows, in the order given. Indices may repeat.
-    pub async fn take(&self, indices: &[u64]) -> Result<RecordBatch> {
+    /// They come in one batch, unless they take about a gibibyte or more.
+    pub async fn take(&self, indices: &[u64]) -> Result<Vec<RecordBatch>> {
         match self.take_rows(indices).await {
             Err(error) => self.snapshot.clone().explain(error).await,
             taken => taken,
         }
     }
 
-    async fn take_rows(&self, indices: &[u64]) -> Result<RecordBatch> {
+    async fn take_rows(&self, indices: &[u64]) -> Result<Vec<RecordBatch>> {
         let (store, state) = (&self.snapshot.store, &self.snapshot.state);
         if !self.filter.is_all() || self.limit.is_some() || self.seed.is_some() || self.shard.is_some() {
             return Err(Error::invalid(
@@ -57,7 +61,7 @@ impl Scan {
         let plan = Plan::new(store, state, columns, None)?;
         let pieces: Vec<_> = plan.run_on(try_join_all(locating).await?, Ok).try_collect().await?;
         if pieces.is_empty() {
-            return Ok(RecordBatch::new_empty(output.schema));
+            return Ok(vec![RecordBatch::new_empty(output.schema)]);
         }
         let places: Vec<_> = pieces
             .iter()
@@ -66,7 +70,14 @@ impl Scan {
             .collect();
         let order: Vec<_> =
             indices.iter().map(|index| places[sorted.partition_point(|other| other < index)]).collect();
-        output.batch(&interleave(&pieces, &order)?, 0..indices.len())
+        let row_bytes = |piece: &Piece| {
+            arrays::bytes_of_all(&piece.columns, 0..piece.rows.len()) / piece.rows.len().max(1)
+        };
+        let rows = BATCH_BYTES / pieces.iter().map(row_bytes).fold(1, usize::max);
+        order
+            .chunks(rows.max(1))
+            .map(|part| output.batch(&interleave(&pieces, part)?, 0..part.len()))
+            .collect()
     }
 }
 

@@ -105,13 +105,20 @@ pub struct Options {
     pub segment_rows: u32,
     /// The most rows in a row group of a new file, and in a batch of a scan.
     pub group_rows: u32,
-    /// How many bytes of input a write holds before it writes some of them out.
+    /// How many bytes of input a write holds before it spills some. A small one makes batches smaller too.
     pub write_buffer_bytes: usize,
 }
 
 impl Default for Options {
     fn default() -> Self {
         Self { segment_rows: 1 << 20, group_rows: 1 << 16, write_buffer_bytes: 1 << 30 }
+    }
+}
+
+impl Options {
+    /// The most decoded bytes in a new row group, or in a batch of a scan. Several are in flight.
+    pub(crate) fn group_bytes(&self) -> usize {
+        (self.write_buffer_bytes / 16).clamp(1 << 20, crate::file::GROUP_BYTES)
     }
 }
 
