@@ -133,3 +133,22 @@ tarsia.connect(sys.argv[1]).create_table("t", slowly)
         child.wait()
         os.close(ours)
         os.close(theirs)
+
+
+def test_the_thread_that_imported_the_package_may_end(db: tarsia.Database) -> None:
+    """Later threads reuse its id, which has crashed the allocator."""
+    script = """
+import sys, threading, time
+
+def use():
+    import tarsia
+    print(tarsia.connect(sys.argv[1]).sql("SELECT 1").to_arrow().num_rows)
+
+for _ in range(4):
+    thread = threading.Thread(target=use)
+    thread.start()
+    thread.join()
+    time.sleep(0.1)
+"""
+    output = subprocess.check_output([sys.executable, "-c", script, db.location])
+    assert output.split() == [b"1"] * 4
