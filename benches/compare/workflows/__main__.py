@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from ..shapes import MIXED
-from . import csv_import, features, snapshots
+from . import csv_import, distributed, features, snapshots
 
 WORKFLOWS = {
     "snapshots": snapshots.daily,
@@ -15,6 +15,8 @@ WORKFLOWS = {
     "backfill": features.backfill,
     "epoch": features.epoch,
     "csv": csv_import.load,
+    "ray": distributed.ray_backfill,
+    "segments": distributed.many_segments,
 }
 
 

@@ -25,7 +25,7 @@ def median_ms(
     return 1000 * statistics.median(times)
 
 
-def faster(job: str, ours: float, peers: dict[str, float], goal: int) -> Row:
+def faster(job: str, ours: float, peers: dict[str, float], goal: float) -> Row:
     peer, theirs = min(peers.items(), key=lambda item: item[1])
     verdict = "" if theirs / ours >= goal else " **missed**"
     return (

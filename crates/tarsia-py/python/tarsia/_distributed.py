@@ -66,7 +66,7 @@ class Target:
     @property
     def key(self) -> str:
         """Equal for two targets that are the same table."""
-        place = self._db.location
+        place = self._db.location.removeprefix("file://")
         place = place.rstrip("/") if "://" in place else os.path.realpath(place)
         digest = hashlib.sha256(f"{place}\0{self.name.lower()}".encode())
         return f"tarsia.{digest.hexdigest()[:16]}"
