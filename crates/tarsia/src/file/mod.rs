@@ -19,6 +19,7 @@ mod tests;
 mod writer;
 
 pub(crate) use adopted::Foreign;
+pub(crate) use direct::pack_text;
 pub(crate) use reader::{Column, Files};
 pub(crate) use staging::{FOLDERS, Kind, Staging, stamp_of};
 pub(crate) use stock::check_writable;

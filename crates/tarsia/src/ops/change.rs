@@ -118,19 +118,12 @@ impl Transaction {
 
 /// A segment that changes have named.
 struct Slot {
-    id: SegmentId,
     segment: Arc<Segment>,
     deleted: RoaringBitmap,
     /// One bit for each position.
     claimed: Vec<u64>,
     /// The claimed positions that are to be deleted.
     deleting: RoaringBitmap,
-}
-
-impl Slot {
-    fn is_live(&self, position: u32) -> bool {
-        self.deleted.is_empty() || !self.deleted.contains(position)
-    }
 }
 
 /// Resolves addresses, and sees to it that each row is changed once.
@@ -165,37 +158,43 @@ impl Addresses {
         if rows.null_count() > 0 {
             return Err(Error::invalid("a _rowid is NULL"));
         }
-        let mut claims = Vec::with_capacity(rows.len());
-        for (row, &address) in rows.values().iter().enumerate() {
-            let (segment, position) = (RowId(address).segment(), RowId(address).position());
+        let (mut claims, mut row, addresses) = (Vec::with_capacity(rows.len()), 0, &rows.values()[..]);
+        while let Some(first) = addresses.get(row).copied().map(RowId) {
             // Addresses tend to come in runs of one segment.
-            let last = claims
-                .last()
-                .map(|claim: &Claim| claim.0)
-                .filter(|&last| self.slots[last as usize].id == segment);
-            let found = match last.or_else(|| self.by_id.get(&segment).copied()) {
-                Some(index) => Some((index, position)),
-                None => self.resolve(RowId(address)).await?,
-            };
-            let Some((index, position)) = found.filter(|&(index, at)| self.slots[index as usize].is_live(at))
-            else {
-                self.unmatched += 1;
-                continue;
+            let (index, run) = match self.by_id.get(&first.segment()) {
+                Some(&index) => {
+                    let same =
+                        addresses[row..].iter().take_while(|&&next| RowId(next).segment() == first.segment());
+                    (index, &addresses[row..row + same.count()])
+                }
+                None => match self.resolve(first).await? {
+                    Some((index, position)) => (index, &[position.into()][..]),
+                    None => {
+                        (self.unmatched, row) = (self.unmatched + 1, row + 1);
+                        continue;
+                    }
+                },
             };
             let slot = &mut self.slots[index as usize];
-            if position >= slot.segment.rows {
-                return Err(unknown_address(&self.state, RowId(address)));
-            }
-            let (word, bit) = (&mut slot.claimed[position as usize / 64], 1 << (position % 64));
-            if *word & bit == 0 {
-                *word |= bit;
-                claims.push((index, position, row as u32));
-                if to_delete {
-                    slot.deleting.insert(position);
+            let (has_deletes, segment_rows) = (!slot.deleted.is_empty(), slot.segment.rows);
+            for (position, row) in run.iter().map(|&address| RowId(address).position()).zip(row..) {
+                if position >= segment_rows {
+                    return Err(unknown_address(&self.state, RowId(addresses[row])));
                 }
-            } else if !to_delete || keys.is_some() || !slot.deleting.contains(position) {
-                return Err(ambiguous(&self.state, address, keys, row));
+                let (word, bit) = (&mut slot.claimed[position as usize / 64], 1 << (position % 64));
+                if has_deletes && slot.deleted.contains(position) {
+                    self.unmatched += 1;
+                } else if *word & bit == 0 {
+                    *word |= bit;
+                    claims.push((index, position, row as u32));
+                    if to_delete {
+                        slot.deleting.insert(position);
+                    }
+                } else if !to_delete || keys.is_some() || !slot.deleting.contains(position) {
+                    return Err(ambiguous(&self.state, addresses[row], keys, row));
+                }
             }
+            row += run.len();
         }
         Ok(claims)
     }
@@ -223,7 +222,6 @@ impl Addresses {
                 (bitmap::read(&self.store, segment).await?, vec![0; (segment.rows as usize).div_ceil(64)]);
             self.by_id.insert(segment.id, self.slots.len() as u32);
             self.slots.push(Slot {
-                id: segment.id,
                 segment: segment.clone(),
                 deleted,
                 claimed,

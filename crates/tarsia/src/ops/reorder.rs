@@ -67,7 +67,7 @@ impl Reorder {
     pub fn hold(&mut self, values: &RecordBatch, claims: Vec<Claim>) -> Result<()> {
         self.rows += claims.len() as u64;
         Monitor::add_rows(claims.len());
-        let mut claims = claims.into_iter().peekable();
+        let mut claims = claims.as_slice();
         for rows in pieces(values) {
             let conform =
                 |(column, field): (&ArrayRef, _)| cast::conform(&column.slice(rows.start, rows.len()), field);
@@ -75,11 +75,14 @@ impl Reorder {
                 values.columns().iter().zip(&self.fields).map(conform).collect::<Result<_>>()?,
                 rows.len(),
             );
-            while let Some((number, position, row)) = claims.next_if(|claim| (claim.2 as usize) < rows.end) {
-                if self.shares.len() <= number as usize {
-                    self.shares.resize(number as usize + 1, Share::default());
+            let inside = claims.split_off(..claims.partition_point(|claim| (claim.2 as usize) < rows.end));
+            for run in inside.unwrap_or_default().chunk_by(|a, b| a.0 == b.0) {
+                let number = run[0].0 as usize;
+                if self.shares.len() <= number {
+                    self.shares.resize(number + 1, Share::default());
                 }
-                self.shares[number as usize].cells.push((position, batch as u32, row - rows.start as u32));
+                let cell = |&(_, position, row): &Claim| (position, batch as u32, row - rows.start as u32);
+                self.shares[number].cells.extend(run.iter().map(cell));
             }
         }
         Ok(())
@@ -212,7 +215,9 @@ struct Output<'a> {
 
 /// Orders cells by their positions, which are distinct and below `rows`.
 fn sort(mut cells: Vec<Cell>, rows: u32) -> Vec<Cell> {
-    if cells.len() < rows as usize / 16 || cells.is_sorted() {
+    if cells.is_sorted_by_key(|cell| cell.0) {
+        return cells;
+    } else if cells.len() < rows as usize / 16 {
         cells.sort_unstable_by_key(|cell| cell.0);
         return cells;
     }

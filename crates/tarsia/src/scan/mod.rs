@@ -11,8 +11,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 pub(crate) use columns::{BoundExpression, Col, Columns};
 use foldhash::{HashMap, HashSet};
 use futures::stream::{self, BoxStream};
@@ -23,7 +23,7 @@ use shuffle::Shard;
 pub use split::Split;
 pub(crate) use split::{addresses, narrow};
 
-use crate::file::bitmap;
+use crate::file::{bitmap, pack_text};
 use crate::format::{Layer, Segment};
 use crate::rows::Rows;
 use crate::{Error, Filter, Result, Snapshot, arrays};
@@ -74,7 +74,11 @@ impl Output {
             } else {
                 column.slice(rows.start, rows.len())
             };
-            arrays::convert(&column, field.data_type())
+            // Arrow's cast gives the same, more slowly.
+            let text =
+                column.as_string_opt().filter(|_| matches!(field.data_type(), DataType::Dictionary(..)));
+            text.and_then(|text| pack_text(text, field.data_type()))
+                .unwrap_or_else(|| arrays::convert(&column, field.data_type()))
                 .map_err(|error| error.context(format_args!("column {:?}", field.name())))
         });
         arrays::batch(&self.schema, declared.collect::<Result<_>>()?, rows.len())

@@ -1,6 +1,8 @@
 //! Encoding text and binary values.
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, DictionaryArray, StringArray, UInt32Array};
 use arrow::datatypes::DataType;
 
 use super::dictionary::Dictionary;
@@ -10,7 +12,7 @@ use super::{PAGE_ROWS, bits, dictionary};
 use crate::file::map::{BLOCK_BYTES, Encoding};
 use crate::format::Stats;
 use crate::simd::vectorized;
-use crate::{Error, Result, arrays};
+use crate::{Error, Result, arrays, simd};
 
 /// Of a compressed page: reading one row reads it all, and LZ4 reaches no further.
 const PAGE_BYTES: i32 = 64 << 10;
@@ -22,10 +24,7 @@ const MAX_VALUE_BYTES: usize = 1 << 30;
 pub(super) fn encode(array: &ArrayRef) -> Result<(LeafBuilder, Stats)> {
     let binary = arrays::convert(array, &DataType::Binary)?;
     let array = binary.as_binary::<i32>();
-    let valid: Option<Vec<u32>> = array
-        .nulls()
-        .filter(|nulls| nulls.null_count() > 0)
-        .map(|nulls| nulls.inner().set_indices_u32().collect());
+    let valid = valid_rows(array);
     let count = array.len() - array.null_count();
     let value = |index: usize| array.value(valid.as_ref().map_or(index, |valid| valid[index] as usize));
     let built = dictionary::estimate(count, value)
@@ -59,6 +58,31 @@ pub(super) fn encode(array: &ArrayRef) -> Result<(LeafBuilder, Stats)> {
         }
     }
     Ok((builder, if count == 0 { Stats::EMPTY } else { Stats::of(array) }))
+}
+
+/// Turns text into the dictionary type `to`, unless few of its values repeat.
+pub(crate) fn pack_text(text: &StringArray, to: &DataType) -> Option<Result<ArrayRef>> {
+    let array = BinaryArray::from(text.clone());
+    let Dictionary { entries, mut indices } = build_dictionary(&array, valid_rows(&array).as_deref(), 256)?;
+    if let Some(nulls) = text.nulls() {
+        simd::expand(&mut std::mem::take(&mut indices), nulls.inner(), 0, &mut indices);
+    }
+    let pack = || {
+        let values = StringArray::try_from_binary(BinaryArray::from_iter_values(entries))?;
+        let packed = DictionaryArray::try_new(
+            UInt32Array::new(indices.into(), text.nulls().cloned()),
+            Arc::new(values),
+        )?;
+        arrays::convert(&(Arc::new(packed) as ArrayRef), to)
+    };
+    Some(pack())
+}
+
+fn valid_rows(array: &BinaryArray) -> Option<Vec<u32>> {
+    array
+        .nulls()
+        .filter(|nulls| nulls.null_count() > 0)
+        .map(|nulls| nulls.inner().set_indices_u32().collect())
 }
 
 /// `valid` lists the rows that are not NULL, if any is.

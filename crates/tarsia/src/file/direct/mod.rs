@@ -23,6 +23,7 @@ mod unpack;
 
 pub(super) use decode::decode;
 pub(super) use encode::encode;
+pub(crate) use encode_bytes::pack_text;
 pub(super) use layout::addressing;
 
 /// Rows in a page that has to be decoded from its start.
