@@ -96,3 +96,16 @@ async fn bounds_of_a_narrower_type() {
         check_comparisons(&fixture, &cast(&ints([-50, 10, 7, 100]), &wide), &[0, 2, 1, 3]).await;
     }
 }
+
+#[tokio::test]
+async fn a_column_that_was_never_committed_leaves_no_bounds_behind() {
+    let fixture = Fixture::with(batch([("id", ints(0..5))]), &[], Default::default()).await;
+    let column =
+        |default: i64| [tarsia::NewColumn::new("c", arrow::datatypes::DataType::Int64).with_default(default)];
+    let mut txn = fixture.table.begin().await.unwrap();
+    txn.add_columns(&column(1)).unwrap();
+    assert_eq!(txn.snapshot().scan().filter(col("c").eq(1)).count().await.unwrap(), 5);
+    txn.abort().await;
+    fixture.table.add_columns(&column(2)).await.unwrap();
+    assert_eq!(fixture.scan().await.filter(col("c").eq(2)).count().await.unwrap(), 5);
+}

@@ -86,6 +86,19 @@ async fn what_follows_a_join_can_count_on_its_order_and_partitions() {
     );
     assert!(lines(&sessions[0], &ordered).await == lines(&sessions[1], &ordered).await);
     assert!(spills(&sessions[1], &ordered).await);
+
+    for session in &sessions {
+        lines(session, "SET datafusion.execution.target_partitions = 1").await;
+    }
+    sessions[1].set("tarsia.memory_limit", "1MB").unwrap();
+    // The order is by a column that the result leaves out.
+    for query in [
+        "SELECT k FROM (SELECT k, id FROM b ORDER BY id) WHERE k IN (SELECT k FROM a) ORDER BY id",
+        "SELECT b.text FROM a JOIN b ON a.k = b.k ORDER BY b.id",
+    ] {
+        assert!(spills(&sessions[1], query).await, "{query}");
+        assert!(lines(&sessions[0], query).await == lines(&sessions[1], query).await, "{query}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -28,6 +28,7 @@ mod rows;
 mod scan;
 mod simd;
 mod snapshot;
+#[doc(hidden)]
 pub mod spill;
 pub mod store;
 mod table;

@@ -1,14 +1,12 @@
 //! A few consecutive segments, and a summary by which a reader can pass them over.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Definition, Field, FieldId, LOGGED_BOUNDS, Literal, Segment, SegmentId, Stats};
-use crate::task::lock;
 use crate::{Error, Result};
 
 /// What is always known of a shelf.
@@ -114,13 +112,19 @@ impl Shelf {
     }
 
     fn bounds(&self, field: &Field) -> Option<Box<str>> {
-        Some(match lock(&self.bounds).entry(field.id) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(slot) => {
-                let each = self.segments.get()?.iter().map(|segment| segment.logged_stats(field));
-                slot.insert(each.fold(Stats::EMPTY, Stats::union).to_text().into()).clone()
-            }
-        })
+        let mut known = self.bounds.lock().ok()?;
+        if let Some(bounds) = known.get(&field.id) {
+            return Some(bounds.clone());
+        }
+        let segments = self.segments.get()?;
+        let each = segments.iter().map(|segment| segment.logged_stats(field));
+        let bounds: Box<str> = each.fold(Stats::EMPTY, Stats::union).to_text().into();
+        // A field that no segment stores may be a transaction's own, whose id can still go to another.
+        let stores = |segment: &Arc<Segment>| {
+            segment.fields.column_of(field.id).is_some() || !segment.stack(field.id).is_empty()
+        };
+        known.extend(segments.iter().any(stores).then(|| (field.id, bounds.clone())));
+        Some(bounds)
     }
 
     /// Some of the partitions. Between them they have each part's least and greatest value, and its NULL.

@@ -143,6 +143,9 @@ fn copy_short<const N: usize>(
 
 /// A large run of rows shares the file's bytes.
 fn from_lengths(head: &Part, parts: &[Part], expected_bytes: usize) -> Result<Values> {
+    if parts.iter().any(|part| part.page.rows != head.page.rows) {
+        return Err(wrong_lengths());
+    }
     let ((validity, encoded), mut lengths) = (split_page(head)?, Lengths::default());
     let (starts, _) = lengths.read(encoded, head.page, validity.as_ref())?;
     let (mut offsets, mut data, mut nulls) =
@@ -150,10 +153,7 @@ fn from_lengths(head: &Part, parts: &[Part], expected_bytes: usize) -> Result<Va
     for part in parts {
         let rows = part.rows.span();
         let (first, end) = ((rows.start - part.origin) as usize, (rows.end - part.origin) as usize);
-        if part.page.rows != head.page.rows
-            || starts.of(first) < part.window.start
-            || starts.of(end) > part.window.end
-        {
+        if starts.of(first) < part.window.start || starts.of(end) > part.window.end {
             return Err(wrong_lengths());
         }
         nulls.append(part, validity.as_ref());

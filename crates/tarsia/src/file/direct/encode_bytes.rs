@@ -1,18 +1,15 @@
 //! Encoding text and binary values.
 
-use std::sync::Arc;
-
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, DictionaryArray, StringArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray};
 use arrow::datatypes::DataType;
 
-use super::dictionary::Dictionary;
 use super::encode::dictionary_pages;
 use super::page::{LeafBuilder, Span, Strings, spans};
+use super::text_dictionary::{build_dictionary, valid_rows};
 use super::{PAGE_ROWS, bits, dictionary};
 use crate::file::map::{BLOCK_BYTES, Encoding};
 use crate::format::Stats;
-use crate::simd::vectorized;
-use crate::{Error, Result, arrays, simd};
+use crate::{Error, Result, arrays};
 
 /// Of a compressed page: reading one row reads it all, and LZ4 reaches no further.
 const PAGE_BYTES: i32 = 64 << 10;
@@ -58,64 +55,6 @@ pub(super) fn encode(array: &ArrayRef) -> Result<(LeafBuilder, Stats)> {
         }
     }
     Ok((builder, if count == 0 { Stats::EMPTY } else { Stats::of(array) }))
-}
-
-/// Turns text into the dictionary type `to`, unless few of its values repeat.
-pub(crate) fn pack_text(text: &StringArray, to: &DataType) -> Option<Result<ArrayRef>> {
-    let array = BinaryArray::from(text.clone());
-    let Dictionary { entries, mut indices } = build_dictionary(&array, valid_rows(&array).as_deref(), 256)?;
-    if let Some(nulls) = text.nulls() {
-        simd::expand(&mut std::mem::take(&mut indices), nulls.inner(), 0, &mut indices);
-    }
-    let pack = || {
-        let values = StringArray::try_from_binary(BinaryArray::from_iter_values(entries))?;
-        let packed = DictionaryArray::try_new(
-            UInt32Array::new(indices.into(), text.nulls().cloned()),
-            Arc::new(values),
-        )?;
-        arrays::convert(&(Arc::new(packed) as ArrayRef), to)
-    };
-    Some(pack())
-}
-
-fn valid_rows(array: &BinaryArray) -> Option<Vec<u32>> {
-    array
-        .nulls()
-        .filter(|nulls| nulls.null_count() > 0)
-        .map(|nulls| nulls.inner().set_indices_u32().collect())
-}
-
-/// `valid` lists the rows that are not NULL, if any is.
-fn build_dictionary<'a>(
-    array: &'a BinaryArray,
-    valid: Option<&[u32]>,
-    expected: usize,
-) -> Option<Dictionary<&'a [u8]>> {
-    let (offsets, data) = (array.value_offsets(), array.value_data());
-    let rows = (0..valid.map_or(array.len(), <[u32]>::len))
-        .map(|index| valid.map_or(index, |valid| valid[index] as usize));
-    if !vectorized(|| offsets.windows(2).fold(true, |short, pair| short & (pair[1] - pair[0] < 16))) {
-        return dictionary::build(rows.map(|row| array.value(row)), expected);
-    }
-    // A short value and its length make one number, which hashes and compares without a loop.
-    let number = |row: usize| {
-        let (rest, length) = (&data[offsets[row] as usize..], (offsets[row + 1] - offsets[row]) as u32);
-        let bytes = rest
-            .first_chunk()
-            .copied()
-            .unwrap_or_else(|| std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0)));
-        u128::from_le_bytes(bytes) & ((1 << (8 * length)) - 1) | u128::from(length) << 120
-    };
-    let Dictionary { entries: numbers, indices } = dictionary::build(rows.clone().map(number), expected)?;
-    let mut entries = Vec::with_capacity(numbers.len());
-    for (row, &index) in rows.zip(&indices) {
-        if index as usize == entries.len() {
-            entries.push(array.value(row));
-        } else if entries.len() == numbers.len() {
-            break;
-        }
-    }
-    Some(Dictionary { entries, indices })
 }
 
 /// Whether LZ4 saves enough of a sample to be worth its time at every read, which otherwise copies nothing.

@@ -19,12 +19,13 @@ mod gather;
 mod layout;
 mod lists;
 mod page;
+mod text_dictionary;
 mod unpack;
 
 pub(super) use decode::decode;
 pub(super) use encode::encode;
-pub(crate) use encode_bytes::pack_text;
 pub(super) use layout::addressing;
+pub(crate) use text_dictionary::pack_text;
 
 /// Rows in a page that has to be decoded from its start.
 pub(super) const PAGE_ROWS: usize = 8192;
