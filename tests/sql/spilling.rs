@@ -181,3 +181,20 @@ async fn interleaved_partitions_get_one_segment_each() {
     let ids = lines(&session, "SELECT id FROM t WHERE part = 7").await;
     assert!(ids.into_iter().eq((7..200_000).step_by(20).map(|id| id.to_string())));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn long_texts_are_made_a_few_at_a_time() {
+    let [_, session] = sessions("CREATE TABLE t AS SELECT value AS id, '' AS text FROM range(100)").await;
+    for query in [
+        "SELECT repeat('ab', 10 * 1000) || id FROM t",
+        "SELECT rpad(text, 20000, 'x') FROM t WHERE id >= 0",
+        "SELECT repeat(md5(CAST(value AS STRING)), 625) FROM range(100)",
+    ] {
+        let batches = session.sql(query).await.unwrap().collect().await.unwrap();
+        assert_eq!(batches.iter().map(RecordBatch::num_rows).sum::<usize>(), 100);
+        assert!(batches.iter().all(|batch| tarsia::spill::bytes_of(batch) < 100_000), "{query}");
+    }
+    lines(&session, "UPDATE t SET text = repeat('ab', 10000) || id WHERE id > 9").await;
+    let made = "SELECT count(*) FROM t WHERE substr(text, 19999) = 'ab' || id";
+    assert_eq!(lines(&session, made).await, ["90"]);
+}

@@ -11,14 +11,15 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::prelude::SessionConfig;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use tarsia::{Estimate, Result};
 
 use crate::error::{OrError, from_datafusion};
-use crate::provider::{ScanExec, Supplied};
-use crate::spilling::sized_for;
+use crate::provider::ScanExec;
+use crate::spilling::{Budget, made_bytes, read_bytes};
 
 /// A query that is ready to run, any number of times. It reads the table versions that were the
 /// latest when it was planned.
@@ -50,9 +51,10 @@ impl Query {
             if let Some(batch) = &self.ready {
                 return Ok((batch.schema(), futures::stream::iter([Ok(batch.clone())]).boxed()));
             }
-            let plan = self.physical().await?;
-            let context = TaskContext::from(&self.state).with_runtime(self.runtime.clone());
-            let batches = execute_stream(plan.clone(), sized_for(context, row_bytes(&plan))).or_error()?;
+            let (plan, config) = self.physical().await?;
+            let context =
+                TaskContext::from(&self.state).with_runtime(self.runtime.clone()).with_session_config(config);
+            let batches = execute_stream(plan.clone(), Arc::new(context)).or_error()?;
             Ok((plan.schema(), batches.map_err(|error| from_datafusion(&error)).boxed()))
         })
     }
@@ -67,36 +69,40 @@ impl Query {
     /// One row for each scan of a table, with the most that it would read.
     pub(crate) async fn estimate(&self) -> Result<RecordBatch> {
         let mut scans = Vec::new();
-        let _ = self.physical().await?.apply(|node| {
+        let _ = self.physical().await?.0.apply(|node| {
             scans.extend(node.downcast_ref::<ScanExec>().map(|scan| (scan.table.clone(), scan.estimate)));
             Ok(TreeNodeRecursion::Continue)
         });
         estimates(&scans)
     }
 
-    async fn physical(&self) -> Result<Arc<dyn ExecutionPlan>> {
-        let mut state = self.state.clone();
-        if keeps_order(&self.plan)
-            || crate::semantics::has_inner_order(&self.plan, state.config().batch_size())
+    /// With the settings to run it under, whose batch size suits its rows.
+    async fn physical(&self) -> Result<(Arc<dyn ExecutionPlan>, SessionConfig)> {
+        let budget = Budget::of(&self.runtime.memory_pool);
+        let planned = budget.sized(self.state.config(), made_bytes(&self.plan));
+        let plan = self.plan_under(&planned).await?;
+        let config = budget.sized(&planned, read_bytes(&plan));
+        if config.batch_size() < planned.batch_size()
+            && self.stays_in_order(&config) != self.stays_in_order(&planned)
         {
+            return Ok((self.plan_under(&config).await?, config));
+        }
+        Ok((plan, config))
+    }
+
+    fn stays_in_order(&self, config: &SessionConfig) -> bool {
+        keeps_order(&self.plan) || crate::semantics::has_inner_order(&self.plan, config.batch_size())
+    }
+
+    async fn plan_under(&self, config: &SessionConfig) -> Result<Arc<dyn ExecutionPlan>> {
+        let mut state = self.state.clone();
+        *state.config_mut() = config.clone();
+        if self.stays_in_order(config) {
             state.config_mut().options_mut().optimizer.enable_round_robin_repartition = false;
             state.config_mut().options_mut().execution.target_partitions = 1;
         }
         crate::stack::roomy(state.create_physical_plan(&self.plan)).await.or_error()
     }
-}
-
-/// About how large the plan's rows are at most.
-fn row_bytes(plan: &Arc<dyn ExecutionPlan>) -> usize {
-    let mut widest = 0;
-    let _ = plan.apply(|node| {
-        let scanned =
-            node.downcast_ref::<ScanExec>().map(|scan| scan.estimate.bytes / scan.estimate.rows.max(1));
-        let supplied = node.downcast_ref::<Supplied>().and_then(|rows| rows.extent).unwrap_or_default();
-        widest = widest.max(scanned.unwrap_or(0) as usize).max(supplied.row_bytes());
-        Ok(TreeNodeRecursion::Continue)
-    });
-    widest
 }
 
 pub(crate) fn estimates(scans: &[(String, Estimate)]) -> Result<RecordBatch> {

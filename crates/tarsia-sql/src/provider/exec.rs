@@ -23,8 +23,11 @@ use futures::{StreamExt, TryStreamExt};
 use tarsia::{Estimate, Filter, Scan};
 
 use super::expression::Implied;
-use super::supplied::one_partition;
+use super::supplied::{one_partition, slices};
 use crate::error::to_datafusion;
+
+/// How many times the batch size a batch may have before it is cut.
+const OVERSIZE: usize = 4;
 
 /// It has one output partition, in the table's order. The engine reads on all cores behind it.
 #[derive(Clone, Debug)]
@@ -141,19 +144,22 @@ impl ExecutionPlan for ScanExec {
         })))
     }
 
-    fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn execute(&self, _: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (node, schema) = (self.clone(), self.schema());
         let batches =
             futures::stream::once(async move { node.start().map(|batches| batches.map_err(to_datafusion)) })
                 .try_flatten();
         let renamed = batches.map(move |batch| {
             let (_, columns, rows) = batch?.into_parts();
-            Ok(RecordBatch::try_new_with_options(
+            Result::<_>::Ok(RecordBatch::try_new_with_options(
                 schema.clone(),
                 columns,
                 &RecordBatchOptions::new().with_row_count(Some(rows)),
             )?)
         });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), renamed)))
+        // The engine's batches suit what it reads, but not always what is made of that.
+        let most = context.session_config().batch_size().saturating_mul(OVERSIZE);
+        let pieces = renamed.map_ok(move |batch| slices(batch, most)).try_flatten();
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), pieces)))
     }
 }

@@ -10,10 +10,10 @@ use datafusion::common::stats::Precision;
 use datafusion::common::{Result, Statistics};
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
-use futures::stream::{self, BoxStream};
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 
-use super::supplied::{Extent, Supplied, one_partition};
+use super::supplied::{Extent, Supplied, one_partition, slices};
 use crate::error::to_datafusion;
 
 type Start = dyn Fn() -> BoxStream<'static, tarsia::Result<RecordBatch>> + Send + Sync;
@@ -65,8 +65,7 @@ impl TableProvider for Streamed {
                     (indices.iter().map(|&index| batch.column(index).clone()), batch.num_rows());
                 let options = RecordBatchOptions::new().with_row_count(Some(rows));
                 let batch = RecordBatch::try_new_with_options(schema.clone(), columns.collect(), &options)?;
-                let piece = move |first: usize| Ok(batch.slice(first, most.min(rows - first)));
-                Result::<_>::Ok(stream::iter((0..rows).step_by(most).map(piece)))
+                Result::<_>::Ok(slices(batch, most))
             });
             Ok(pieces.try_flatten().boxed())
         });

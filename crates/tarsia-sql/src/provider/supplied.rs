@@ -15,7 +15,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream, Stream};
 use tarsia::task::lock;
 
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
@@ -49,6 +49,14 @@ pub(crate) fn one_partition(schema: SchemaRef) -> Arc<PlanProperties> {
         EmissionType::Incremental,
         Boundedness::Bounded,
     ))
+}
+
+pub(super) fn slices(batch: RecordBatch, most_rows: usize) -> impl Stream<Item = Result<RecordBatch>> {
+    let rows = batch.num_rows();
+    stream::iter((0..rows).step_by(most_rows).map(move |first| match rows <= most_rows {
+        true => Ok(batch.clone()),
+        false => Ok(batch.slice(first, most_rows.min(rows - first))),
+    }))
 }
 
 impl Supplied {

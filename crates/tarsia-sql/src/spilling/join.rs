@@ -79,7 +79,7 @@ struct Gauge {
 
 impl Gauge {
     fn admits(&self, more: Size) -> bool {
-        let (budget, mut slot) = (Budget::of(&self.context), lock(&self.size));
+        let (budget, mut slot) = (Budget::of(self.context.memory_pool()), lock(&self.size));
         let others = self.context.memory_pool().reserved().saturating_sub(self.reservation.size());
         slot.iter_mut().for_each(|size| *size += more);
         slot.take_if(|size| !size.fits(budget.operators().saturating_sub(others).max(budget.small_join())));
@@ -112,7 +112,7 @@ pub(super) fn unmetered(context: &TaskContext, row_bytes: usize, spare_bytes: us
 
 /// A context for an operator whose inputs run in their own. It has no functions, which only planning needs.
 fn sized_like(context: &TaskContext, row_bytes: usize, runtime: Arc<RuntimeEnv>) -> TaskContext {
-    let config = Budget::of(context).sized(context.session_config(), row_bytes);
+    let config = Budget::of(context.memory_pool()).sized(context.session_config(), row_bytes);
     let (scalar, higher_order, aggregate, window) = Default::default();
     TaskContext::new(None, context.session_id(), config, scalar, higher_order, aggregate, window, runtime)
 }
@@ -152,7 +152,7 @@ async fn choose(join: Arc<HashJoinExec>, context: Arc<TaskContext>) -> Result<Ch
     let plan = join.builder().with_new_children(sides)?.build_exec()?;
     Ok(Chosen {
         plan,
-        context: unmetered(&context, size.row_bytes(), Budget::of(&context).small_join()),
+        context: unmetered(&context, size.row_bytes(), Budget::of(context.memory_pool()).small_join()),
         gauge,
     })
 }
@@ -184,7 +184,7 @@ async fn spill(
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let (partitions, merges) =
         (join.properties().partitioning.partition_count(), may_merge_partitions(&join));
-    let memory = Budget::of(context).spilled_join() / if merges { 1 } else { partitions };
+    let memory = Budget::of(context.memory_pool()).spilled_join() / if merges { 1 } else { partitions };
     let pairs = Pairs { join: join.clone(), context: context.clone(), memory };
     let [for_left, for_right] = pairs.splitters();
     let left = split_each(&for_left, left).await?;

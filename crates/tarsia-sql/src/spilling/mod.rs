@@ -8,14 +8,16 @@ mod bucket;
 mod join;
 mod pairs;
 mod pool;
+mod widths;
 
 use std::sync::Arc;
 
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::MemoryLimit;
+use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool};
 use datafusion::prelude::SessionConfig;
 pub(crate) use join::SpillJoins;
 pub(crate) use pool::Pool;
+pub(crate) use widths::{made_bytes, read_bytes};
 
 /// Far below the 2 GiB that a column of text can hold, since the rows' size is only an estimate.
 const MOST_BATCH_BYTES: usize = 16 << 20;
@@ -25,8 +27,8 @@ const MOST_BATCH_BYTES: usize = 16 << 20;
 pub(crate) struct Budget(pub usize);
 
 impl Budget {
-    pub fn of(context: &TaskContext) -> Self {
-        match context.memory_pool().memory_limit() {
+    pub fn of(pool: &Arc<dyn MemoryPool>) -> Self {
+        match pool.memory_limit() {
             MemoryLimit::Finite(bytes) => Self(bytes),
             _ => Self(usize::MAX),
         }
@@ -63,7 +65,7 @@ impl Budget {
     }
 
     /// The settings, with batches that suit this limit and rows of this size.
-    fn sized(self, config: &SessionConfig, row_bytes: usize) -> SessionConfig {
+    pub fn sized(self, config: &SessionConfig, row_bytes: usize) -> SessionConfig {
         let rows = ((self.0 / 64).min(MOST_BATCH_BYTES) / row_bytes.max(1)).clamp(1, config.batch_size());
         // Each partition of a sort sets this aside before it starts.
         let for_merging = config.options().execution.sort_spill_reservation_bytes;
@@ -74,6 +76,6 @@ impl Budget {
 
 /// The context, with batches that suit its limit and rows of this size.
 pub(crate) fn sized_for(context: TaskContext, row_bytes: usize) -> Arc<TaskContext> {
-    let config = Budget::of(&context).sized(context.session_config(), row_bytes);
+    let config = Budget::of(context.memory_pool()).sized(context.session_config(), row_bytes);
     Arc::new(context.with_session_config(config))
 }

@@ -18,14 +18,19 @@ use super::create::result_column;
 use crate::bind::Binder;
 use crate::error::OrError;
 use crate::provider::{check_evolve_filter, to_expression};
+use crate::spilling::made_bytes;
 use crate::syntax::{Action, RowChange, When};
+
+/// The engine computes a row group's values at once. Longer ones come from a query, in smaller batches.
+const LONG_TEXT_BYTES: usize = 4 << 10;
 
 impl Binder<'_> {
     pub(super) async fn change(&self, change: &RowChange, txn: &mut Transaction) -> Result<()> {
         let inserts = change.clauses.iter().any(|clause| clause.when == When::NotInTarget);
         let binder = self.aimed_at(txn, !inserts, change.evolve);
         let lowered = binder.lower(change).await?;
-        if change.source.is_empty() && binder.change_row_wise(&lowered, change.evolve, txn).await? {
+        let streams = change.source.is_empty() && made_bytes(&lowered.plan) <= LONG_TEXT_BYTES;
+        if streams && binder.change_row_wise(&lowered, change.evolve, txn).await? {
             return Ok(());
         }
 
