@@ -61,7 +61,8 @@ def test_a_registered_stream_is_on_disk_until_it_is_forgotten(tight, tmp_path):
     assert open_spills(tmp_path) == 1
     tight.unregister("s")
     assert open_spills(tmp_path) == 0
-    assert not any((tmp_path / "spills").iterdir())
+    # DataFusion keeps an empty folder of its own for as long as the session lasts.
+    assert not any(path.is_file() for path in (tmp_path / "spills").rglob("*"))
 
 
 def test_no_place_to_spill_is_a_clear_error(tight, tmp_path):
