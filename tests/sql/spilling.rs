@@ -95,6 +95,9 @@ async fn what_follows_a_join_can_count_on_its_order_and_partitions() {
     for query in [
         "SELECT k FROM (SELECT k, id FROM b ORDER BY id) WHERE k IN (SELECT k FROM a) ORDER BY id",
         "SELECT b.text FROM a JOIN b ON a.k = b.k ORDER BY b.id",
+        "SELECT upper(text) FROM (SELECT b.text FROM a JOIN b ON a.k = b.k ORDER BY b.id LIMIT 50)",
+        "SELECT text FROM (SELECT * FROM b ORDER BY id) b
+         WHERE k < 3100 OR EXISTS (SELECT 1 FROM a WHERE a.k = b.k) ORDER BY id LIMIT 5000",
     ] {
         assert!(spills(&sessions[1], query).await, "{query}");
         assert!(lines(&sessions[0], query).await == lines(&sessions[1], query).await, "{query}");

@@ -52,7 +52,11 @@ CASES: dict[str, tuple[Callable[[tarsia.Database, int], object], int, int]] = {
         100_000,
     ),
     "conditions joined by OR": (
-        _query(lambda n: f"FROM one WHERE {_chain('OR', '(a = {n} AND b = {n})', n)}"),
+        _query(
+            lambda n: (
+                f"SELECT a FROM one WHERE {_chain('OR', '(a = {n} AND b = {n})', n)}"
+            )
+        ),
         2_000,
         200_000,
     ),

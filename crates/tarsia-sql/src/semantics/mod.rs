@@ -43,11 +43,6 @@ pub(crate) fn default_state() -> SessionState {
         planners.insert(0, Arc::new(amended::Calls));
         let mut physical_rules = PhysicalOptimizer::new().rules;
         physical_rules.insert(1, Arc::new(order::KeepSorts));
-        // The last of these would drop the column by which a spilled join has to restore its order.
-        let pushdown = physical_rules.iter().rposition(|rule| rule.name() == "ProjectionPushdown");
-        if let Some(index) = pushdown {
-            physical_rules.remove(index);
-        }
         physical_rules.push(Arc::new(crate::spilling::SpillJoins));
         let mut rules = Analyzer::new().rules;
         rules.insert(0, Arc::new(timestamps::InSessionZone));

@@ -19,7 +19,6 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::metrics::MetricsSet;
-use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, execute_stream,
@@ -29,9 +28,9 @@ use futures::future::{BoxFuture, Shared, try_join_all};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tarsia::task::lock;
 
-use super::Budget;
 use super::bucket::{Bucket, Size, Splitter};
 use super::pairs::Pairs;
+use super::{Budget, order};
 use crate::provider::{Batches, Supplied};
 
 /// The last of the physical optimizer's rules, since the others know only DataFusion's join.
@@ -182,30 +181,35 @@ async fn spill(
     left: Vec<Batches>,
     context: &Arc<TaskContext>,
 ) -> Result<Arc<dyn ExecutionPlan>> {
-    let (partitions, merges) =
-        (join.properties().partitioning.partition_count(), may_merge_partitions(&join));
+    let (partitions, is_ordered) = (join.properties().partitioning.partition_count(), order::matters(&join)?);
+    let merges = !is_ordered && may_merge_partitions(&join);
     let memory = Budget::of(context.memory_pool()).spilled_join() / if merges { 1 } else { partitions };
-    let pairs = Pairs { join: join.clone(), context: context.clone(), memory };
+    let run = if is_ordered { Arc::new(order::numbered(&join)?) } else { join.clone() };
+    let pairs = Pairs { join: run.clone(), context: context.clone(), memory };
     let [for_left, for_right] = pairs.splitters();
     let left = split_each(&for_left, left).await?;
     let right = match merges {
         true => vec![execute_stream(join.right().clone(), context.clone())?],
         false => execute_stream_partitioned(join.right().clone(), context.clone())?,
     };
-    let right = split_each(&for_right, right.into_iter().map(StreamExt::boxed).collect()).await?;
+    let right = right.into_iter().map(StreamExt::boxed);
+    let right = right.map(|rows| if is_ordered { order::number(rows, run.right().schema()) } else { rows });
+    let right = split_each(&for_right, right.collect()).await?;
 
     let mut outputs = Vec::new();
     for (left, right) in left.into_iter().cycle().zip(right) {
         let row_bytes = [&left, &right].map(|side| side.iter().map(|bucket| bucket.size.row_bytes()).max());
-        let context = sized_like(context, row_bytes.into_iter().flatten().sum(), context.runtime_env());
-        let mut plan = Supplied::once(join.schema(), pairs.clone().join(left, right));
-        if let Some(order) = join.properties().output_ordering() {
-            plan = Arc::new(SortExec::new(order.clone(), plan));
+        let context =
+            Arc::new(sized_like(context, row_bytes.into_iter().flatten().sum(), context.runtime_env()));
+        let mut rows = pairs.clone().join(left, right);
+        if is_ordered {
+            rows = order::restore(rows, run.schema(), context.clone())?;
         }
+        let mut plan = Supplied::once(join.schema(), rows);
         if let Some(rows) = join.fetch() {
             plan = Arc::new(LocalLimitExec::new(plan, rows));
         }
-        outputs.push(plan.execute(0, Arc::new(context))?.boxed());
+        outputs.push(plan.execute(0, context)?.boxed());
     }
     outputs.resize_with(partitions, || stream::empty().boxed());
     Ok(Supplied::partitions(join.properties().clone(), outputs))

@@ -6,6 +6,7 @@
 
 mod bucket;
 mod join;
+mod order;
 mod pairs;
 mod pool;
 mod widths;

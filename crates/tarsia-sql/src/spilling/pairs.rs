@@ -97,17 +97,8 @@ impl Pairs {
     ) -> Result<()> {
         let (join, schema) = (&self.join, self.join.schema());
         let sides = [(join.left(), left), (join.right(), right)];
-        let [left_rows, right_rows] =
-            sides.map(|(side, bucket)| Supplied::once(side.schema(), bucket.read()));
-        // A copy of the join would bring along its filter for the scan, and its limit.
-        let plain = HashJoinExecBuilder::new(left_rows, right_rows, join.on().to_vec(), *join.join_type())
-            .with_filter(join.filter().cloned())
-            .with_projection_ref(join.projection.clone())
-            .with_partition_mode(PartitionMode::CollectLeft)
-            .with_null_equality(join.null_equality())
-            .with_null_aware(join.null_aware)
-            .with_null_aware_value_keys(join.null_aware_value_keys)
-            .build()?;
+        let sides = sides.map(|(side, bucket)| Supplied::once(side.schema(), bucket.read()));
+        let plain = plain(join, sides).with_projection_ref(join.projection.clone()).build()?;
         let plan = if swaps { plain.swap_inputs(PartitionMode::CollectLeft)? } else { Arc::new(plain) };
         let context = unmetered(&self.context, left.size.row_bytes() + right.size.row_bytes(), 0);
         let mut batches = plan.execute(0, context)?;
@@ -124,4 +115,14 @@ impl Pairs {
         }
         Ok(())
     }
+}
+
+/// The same join of other inputs. A copy would bring along its filter for the scan, and its limit.
+pub(super) fn plain(join: &HashJoinExec, [left, right]: [Arc<dyn ExecutionPlan>; 2]) -> HashJoinExecBuilder {
+    HashJoinExecBuilder::new(left, right, join.on().to_vec(), *join.join_type())
+        .with_filter(join.filter().cloned())
+        .with_partition_mode(PartitionMode::CollectLeft)
+        .with_null_equality(join.null_equality())
+        .with_null_aware(join.null_aware)
+        .with_null_aware_value_keys(join.null_aware_value_keys)
 }
