@@ -9,6 +9,9 @@ use tarsia::task::lock;
 
 use super::Budget;
 
+/// An aggregate emits all that it holds as one batch, in which a column of text has 2 GiB at most.
+const AGGREGATE_BYTES: usize = 3 << 29;
+
 /// DataFusion's own pools let a sort fill them, and then refuse it the memory to spill with, or
 /// even one batch. This one has operators spill early, and always lets them make progress.
 #[derive(Debug)]
@@ -81,7 +84,11 @@ impl MemoryPool for Pool {
         };
         let kind = taken.like(consumer);
         let is_due = reservation.size() == 0 || reservation.size() + bytes <= assured / kind.consumers.max(1);
-        if !is_room && !is_due {
+        let would_overflow = consumer.can_spill()
+            && reservation.size() > 0
+            && reservation.size() + bytes > AGGREGATE_BYTES
+            && consumer.name().contains("Aggregate");
+        if !is_room && !is_due || would_overflow {
             return resources_err!("{} cannot have {bytes} more bytes", consumer.name());
         }
         kind.bytes += bytes;
@@ -94,5 +101,22 @@ impl MemoryPool for Pool {
 
     fn memory_limit(&self) -> MemoryLimit {
         MemoryLimit::Finite(self.budget.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    #[test]
+    fn an_aggregate_spills_before_its_text_overflows_a_batch() {
+        let pool: Arc<dyn MemoryPool> = Arc::new(Pool::new(Budget(64 << 30)));
+        for (name, may_grow) in [("FinalHashAggregateStream[0]", false), ("ExternalSorter[0]", true)] {
+            let reservation = MemoryConsumer::new(name).with_can_spill(true).register(&pool);
+            reservation.try_grow(1 << 30).unwrap();
+            assert_eq!(reservation.try_grow(1 << 30).is_ok(), may_grow, "{name}");
+        }
     }
 }
