@@ -91,6 +91,8 @@ def test_threads(t: tarsia.Table) -> None:
 
 
 def test_ctrl_c(db: tarsia.Database, t: tarsia.Table) -> None:
+    # A shell starts a background job with the signal ignored, and Python then leaves it so.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     rows = t.to_arrow()
 
     def endless() -> Iterator[pa.Table]:
