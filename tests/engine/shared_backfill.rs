@@ -180,3 +180,23 @@ async fn disturb(table: &Table, random: &mut fastrand::Rng, step: i64) {
         }
     }
 }
+
+#[tokio::test]
+async fn an_output_that_is_restored_meanwhile_stays_pending() {
+    let fixture = Fixture::with(rows(0..ROWS), &[], cut(250, 50)).await;
+    share(&fixture, &spec(), async |_| ()).await;
+    let old = fixture.table.snapshot().await.unwrap().version();
+    set(&fixture.table, "a", 259, -9).await;
+    share(&fixture, &spec(), async |_| ()).await;
+    for id in [7, 257, 507] {
+        set(&fixture.table, "a", id, -id).await;
+    }
+    let restore = async |wave| {
+        if wave == 0 {
+            commit!(fixture.table, restore_columns(old, &["out"], &col("id").eq(259))).unwrap();
+        }
+    };
+    assert_eq!(share(&fixture, &spec(), restore).await, [-507, -257, -7]);
+    assert_eq!(share(&fixture, &spec(), async |_| ()).await, [-9]);
+    assert_current(&fixture).await;
+}

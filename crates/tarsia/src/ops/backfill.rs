@@ -81,7 +81,7 @@ impl Table {
             let length = (start.elapsed() / 10).clamp(SHORTEST_ROUND, LONGEST_ROUND);
             let commit = self
                 .transact(|mut txn| async move {
-                    txn.backfill_round(spec, round == 0, length, worker).await.map(|()| txn)
+                    txn.backfill_round(spec, round == 0, true, length, worker).await.map(|()| txn)
                 })
                 .await?;
             Monitor::resume();
@@ -127,10 +127,13 @@ pub(super) fn tracker_of<'a>(state: &'a State, output: &str, inputs: &[FieldId])
 }
 
 impl Transaction {
+    /// `commits_itself` is false for a worker's round, whose results skip the conflict rules. It must
+    /// mark only its own rows as done, since others may make more rows pending meanwhile.
     pub(super) async fn backfill_round<F>(
         &mut self,
         spec: &Backfill,
         is_first: bool,
+        commits_itself: bool,
         length: Duration,
         worker: &Mutex<Worker<F>>,
     ) -> Result<()>
@@ -221,7 +224,7 @@ impl Transaction {
         if done.is_empty() && lock(worker).failure.is_some() {
             return Ok(());
         } else if !done.is_empty() {
-            txn.store_results(&fields, &done, spec.filter.is_all()).await?;
+            txn.store_results(&fields, &done, commits_itself && spec.filter.is_all()).await?;
         } else if spec.outputs.iter().all(|(_, data_type)| data_type.is_some()) {
             txn.prepare_outputs(spec, &[], &input_ids)?;
         }
@@ -311,7 +314,7 @@ impl Transaction {
         assigned_fields(&self.draft.state, spec.outputs.iter().map(|(name, _)| name.as_str()))
     }
 
-    /// `unfiltered` says that each piece's target was all the pending rows of its segment.
+    /// `unfiltered` says that each piece's target is, and stays, all the pending rows of its segment.
     async fn store_results(&mut self, fields: &[Field], done: &[Piece], unfiltered: bool) -> Result<()> {
         let (before, mut writer, mut targets) =
             (self.draft.clone(), LayerWriter::new(&self.staging, fields.to_vec()), Vec::new());

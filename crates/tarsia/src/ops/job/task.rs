@@ -76,7 +76,7 @@ impl BackfillWorker {
             Work::Begin { recompute } => {
                 let spec = &self.spec;
                 let round = |mut txn: Transaction| async move {
-                    txn.backfill_round(spec, recompute, Duration::ZERO, worker).await.map(|()| txn)
+                    txn.backfill_round(spec, recompute, true, Duration::ZERO, worker).await.map(|()| txn)
                 };
                 Done::Committed(self.table.transact(round).await?)
             }
@@ -110,7 +110,7 @@ impl BackfillWorker {
         }
         let mut rest = None;
         let round = async {
-            txn.backfill_round(&spec, false, length, worker).await?;
+            txn.backfill_round(&spec, false, false, length, worker).await?;
             if !lock(worker).finished {
                 rest = after_last_row(&txn).await?.map(|next| next..addresses.end);
             }
