@@ -82,7 +82,7 @@ fn keyed(source: &Source, on: Pairs, columns: Option<Pairs>) -> Keyed {
 impl Table {
     /// Unlike a snapshot, this is not a read of the open transaction.
     fn check_exists(&self, py: Python<'_>) -> PyResult<()> {
-        run(py, self.sql()?.handle().or_raise()?.snapshot()).map(drop)
+        run(py, self.sql()?.handle().or_raise()?.check_exists())
     }
 
     fn snapshot(&self, py: Python<'_>, version: Option<At>) -> PyResult<Snapshot> {

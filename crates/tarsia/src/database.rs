@@ -8,7 +8,7 @@ use object_store::ObjectStore;
 use url::Url;
 
 use crate::format::fold_case;
-use crate::store::{Disk, Objects, Options, Storage, Store};
+use crate::store::{Disk, Objects, Options, RangeCache, Storage, Store};
 use crate::task::lock;
 use crate::txn::Latest;
 use crate::{Commit, Compiler, Error, ErrorKind, Result, Table, TableSpec, Transaction, log};
@@ -22,6 +22,7 @@ pub struct Database {
     pub(crate) storage: Arc<dyn Storage>,
     options: Options,
     compiler: Option<Arc<dyn Compiler>>,
+    cache: Arc<RangeCache>,
     /// By folder. With these, opening a table again reads only the versions since.
     latest: Arc<Mutex<HashMap<Arc<str>, Latest>>>,
 }
@@ -63,7 +64,7 @@ impl Database {
 
     /// The database in any storage.
     pub fn new(storage: Arc<dyn Storage>) -> Self {
-        Self { storage, options: Options::default(), compiler: None, latest: Arc::default() }
+        Self { storage, options: Options::default(), compiler: None, cache: Arc::default(), latest: Arc::default() }
     }
 
     /// The same database, writing with other options.
@@ -86,7 +87,7 @@ impl Database {
     /// Opens a table. Names match without regard to case.
     pub async fn table(&self, name: &str) -> Result<Table> {
         let table = self.table_unchecked(name)?;
-        table.existing().await?;
+        table.check_exists().await?;
         Ok(table)
     }
 
@@ -99,6 +100,7 @@ impl Database {
             folder,
             options: self.options.clone(),
             compiler: self.compiler.clone(),
+            cache: self.cache.clone(),
         };
         Ok(Table { store, name: name.into(), latest, request: None })
     }

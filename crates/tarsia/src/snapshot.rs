@@ -232,9 +232,11 @@ impl Snapshot {
 
     /// A file is not damaged if vacuum took it from under this version: says so instead.
     pub(crate) async fn explain<T>(self, error: Error) -> Result<T> {
-        if error.kind() == ErrorKind::Corrupt
-            && let Ok(Some(latest)) = log::latest(&self.store, None).await
-        {
+        if error.kind() != ErrorKind::Corrupt {
+            return Err(error);
+        }
+        self.store.cache.clear();
+        if let Ok(Some(latest)) = log::latest(&self.store, None).await {
             // A tag on its version saves neither a writer's own files nor older row maps.
             if self.reads.is_some() && latest.oldest > self.state.oldest {
                 return Err(crate::txn::vacuumed(&self.state));

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::format::State;
+use crate::file::Files;
+use crate::format::{Shelf, State};
 use crate::ops::vacuum::{self, Vacuumed};
 use crate::store::Store;
 use crate::task::lock;
@@ -51,6 +52,20 @@ impl Table {
     /// The name that the table was opened by.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Fails if there is no such table. On an object store it takes less time than a snapshot.
+    pub async fn check_exists(&self) -> Result<()> {
+        if lock(&self.latest).is_some() || !self.store.storage.is_remote() {
+            return self.existing().await.map(drop);
+        }
+        let recent = log::recent(&self.store).await?;
+        let state = self.require(recent)?;
+        if let Ok(Some(segments)) = state.segments.only_shelf().map(Shelf::segments).transpose() {
+            Files::new(&self.store).prefetch(&segments.iter().map(|segment| &segment.base).collect::<Vec<_>>());
+        }
+        lock(&self.latest).get_or_insert(state);
+        Ok(())
     }
 
     /// The latest version.
@@ -217,7 +232,11 @@ impl Table {
     }
 
     pub(crate) async fn existing(&self) -> Result<Arc<State>> {
-        let latest = self.refresh().await?.filter(|state| state.exists());
-        latest.ok_or_else(|| Error::not_found(format!("there is no table {:?}", self.name)))
+        self.require(self.refresh().await?)
+    }
+
+    fn require(&self, state: Option<Arc<State>>) -> Result<Arc<State>> {
+        let missing = || Error::not_found(format!("there is no table {:?}", self.name));
+        state.filter(|state| state.exists()).ok_or_else(missing)
     }
 }

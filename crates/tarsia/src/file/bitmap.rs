@@ -18,11 +18,11 @@ pub(crate) async fn read(store: &Store, segment: &Segment) -> Result<RoaringBitm
         return Err(damaged("a bitmap lies past its end"));
     }
     let source = store.storage.open(&path, deletes.size).await?;
-    let bytes = source.read(&[range]).await?.concat();
+    let bytes = store.read_index(&*source, &path, range).await?;
     if crc32fast::hash(&bytes) != deletes.crc {
         return Err(damaged("a bitmap's checksum does not match"));
     }
-    match RoaringBitmap::deserialize_from(bytes.as_slice()) {
+    match RoaringBitmap::deserialize_from(&bytes[..]) {
         Ok(bitmap) if bitmap.len() == u64::from(deletes.rows) && bitmap.max() < Some(segment.rows) => {
             Ok(bitmap)
         }

@@ -18,6 +18,7 @@ use crate::{Error, Result, arrays};
 
 /// A page map up to this size is fetched whole, which saves a round trip per column.
 const WHOLE_MAP_BYTES: u64 = 1 << 20;
+const PREFETCHED_MAPS: usize = 8;
 const LARGE_CHUNK_BYTES: u64 = 256 << 10;
 
 /// Opens files, once each for as long as any of their columns is in use.
@@ -68,7 +69,7 @@ impl Files {
             }
             Ok(match &whole_map {
                 Some(map) => map.slice(range.start as usize..range.end as usize),
-                None => read_one(&*map_source, reference.map.0, range).await?,
+                None => self.read_map(&file, &*map_source, range).await?,
             })
         };
         let slot = u64::from(index) * SLOT_BYTES;
@@ -85,12 +86,24 @@ impl Files {
         Ok(Column { file, source, map })
     }
 
+    /// Starts to fetch the page maps of some files, unless they are many or large. A read of a
+    /// remote table then finds them at hand, after it has checked that its version is the latest.
+    pub fn prefetch(self: &Arc<Self>, references: &[&FileRef]) {
+        let bytes = references.iter().map(|reference| reference.map.1).fold(0, u64::saturating_add);
+        if references.len() <= PREFETCHED_MAPS && bytes <= 2 * WHOLE_MAP_BYTES {
+            for reference in references {
+                let (files, file) = (self.clone(), self.file(reference));
+                tokio::spawn(async move { drop(files.open(&file).await) });
+            }
+        }
+    }
+
     /// How many columns a file has: its page map's directory ends where the first entry starts.
     pub async fn column_count(&self, reference: &FileRef) -> Result<u32> {
         let first = self.column(reference, 0, 0).await?;
         let opened = first.file.opened.get_or_try_init(|| self.open(&first.file)).await?;
         let (entry, _) =
-            map::read_slot(&read_one(&*opened.map_source, reference.map.0, 0..SLOT_BYTES).await?)?;
+            map::read_slot(&self.read_map(&first.file, &*opened.map_source, 0..SLOT_BYTES).await?)?;
         Ok((entry.start / SLOT_BYTES) as u32)
     }
 
@@ -119,17 +132,14 @@ impl Files {
             false => source.clone(),
         };
         let whole_map =
-            if len <= WHOLE_MAP_BYTES { Some(read_one(&*map_source, offset, 0..len).await?) } else { None };
+            if len <= WHOLE_MAP_BYTES { Some(self.read_map(file, &*map_source, 0..len).await?) } else { None };
         Ok(Opened { source, map_source, whole_map })
     }
-}
 
-pub(super) async fn read_one(source: &dyn Source, base: u64, range: Range<u64>) -> Result<Bytes> {
-    let range = base + range.start..base + range.end;
-    let bytes = source.read(std::slice::from_ref(&range)).await?.pop();
-    bytes
-        .filter(|bytes| bytes.len() as u64 == range.end - range.start)
-        .ok_or_else(|| Error::storage("a read was cut short"))
+    async fn read_map(&self, file: &File, source: &dyn Source, range: Range<u64>) -> Result<Bytes> {
+        let (offset, _) = file.reference.map;
+        self.store.read_index(source, &file.map_path, offset + range.start..offset + range.end).await
+    }
 }
 
 impl Column {

@@ -34,6 +34,15 @@ enum Encoding {
     Running(Vec<Task<Vec<EncodedChunk>>>),
 }
 
+impl Encoding {
+    async fn chunks(self) -> Result<Vec<EncodedChunk>> {
+        Ok(match self {
+            Self::Done(chunks) => chunks,
+            Self::Running(tasks) => futures::future::try_join_all(tasks).await?.into_iter().flatten().collect(),
+        })
+    }
+}
+
 pub(crate) struct FileWriter {
     path: Arc<str>,
     sink: Box<dyn Sink>,
@@ -41,6 +50,7 @@ pub(crate) struct FileWriter {
     descriptor: SchemaDescPtr,
     group_rows: usize,
     group_bytes: usize,
+    stripe_groups: usize,
     pending: Pieces,
     pending_rows: usize,
     pending_bytes: usize,
@@ -78,6 +88,7 @@ impl FileWriter {
             descriptor,
             group_rows: staging.store.options.group_rows.max(1) as usize,
             group_bytes: staging.store.options.group_bytes(),
+            stripe_groups: staging.store.stripe_groups(),
             pending: vec![Vec::new(); schema.fields.len()],
             pending_rows: 0,
             pending_bytes: 0,
@@ -137,8 +148,8 @@ impl FileWriter {
             self.encoding.push_back(encode(pieces, self.pending_bytes)?);
             (self.pending_rows, self.pending_bytes) = (0, 0);
         }
-        while self.encoding.len() > task::cores().min(4) {
-            self.place_next_group().await?;
+        while self.encoding.len() > task::cores().min(4).max(self.stripe_groups) {
+            self.place_next_stripe().await?;
             self.sink.write(std::mem::take(&mut self.unsent)).await?;
         }
         Ok(())
@@ -148,7 +159,7 @@ impl FileWriter {
     pub async fn finish(mut self) -> Result<Written> {
         self.end_group().await?;
         while !self.encoding.is_empty() {
-            self.place_next_group().await?;
+            self.place_next_stripe().await?;
             if !self.encoding.is_empty() {
                 self.sink.write(std::mem::take(&mut self.unsent)).await?;
             }
@@ -193,22 +204,23 @@ impl FileWriter {
         self.unsent.push(bytes);
     }
 
-    async fn place_next_group(&mut self) -> Result<()> {
-        let chunks = match self.encoding.pop_front() {
-            None => return Ok(()),
-            Some(Encoding::Done(chunks)) => chunks,
-            Some(Encoding::Running(tasks)) => {
-                futures::future::try_join_all(tasks).await?.into_iter().flatten().collect()
-            }
-        };
-        let mut footer = Vec::with_capacity(self.descriptor.num_columns());
-        let rows = chunks.first().map_or(0, |chunk| chunk.map.rows);
-        for (index, chunk) in chunks.into_iter().enumerate() {
-            self.place_chunk(index, chunk, &mut footer)?;
+    async fn place_next_stripe(&mut self) -> Result<()> {
+        let mut stripe = Vec::with_capacity(self.stripe_groups);
+        for group in self.encoding.drain(..self.stripe_groups.min(self.encoding.len())) {
+            let chunks = group.chunks().await?;
+            let rows = chunks.first().map_or(0, |chunk| chunk.map.rows);
+            stripe.push((rows, chunks.into_iter(), Vec::with_capacity(self.descriptor.num_columns())));
         }
-        let bytes = footer.iter().map(ColumnChunkMetaData::uncompressed_size).sum();
-        let group = RowGroupMetaData::builder(self.descriptor.clone()).set_num_rows(rows.into());
-        self.groups.push(group.set_total_byte_size(bytes).set_column_metadata(footer).build()?);
+        for column in 0..self.columns.len() {
+            for (_, chunks, footer) in &mut stripe {
+                chunks.next().map_or(Ok(()), |chunk| self.place_chunk(column, chunk, footer))?;
+            }
+        }
+        for (rows, _, footer) in stripe {
+            let bytes = footer.iter().map(ColumnChunkMetaData::uncompressed_size).sum();
+            let group = RowGroupMetaData::builder(self.descriptor.clone()).set_num_rows(rows.into());
+            self.groups.push(group.set_total_byte_size(bytes).set_column_metadata(footer).build()?);
+        }
         Ok(())
     }
 

@@ -33,7 +33,7 @@ pub(crate) fn seal(body: &impl Serialize) -> Result<Vec<u8>> {
 }
 
 /// The lines follow the envelope's own, and its checksum covers them.
-pub(super) fn seal_with_lines(body: &impl Serialize, lines: &[Bytes]) -> Result<Vec<u8>> {
+pub(crate) fn seal_with_lines(body: &impl Serialize, lines: &[Bytes]) -> Result<Vec<u8>> {
     let envelope = Envelope { format: FORMAT, reader_features: vec![], writer_features: vec![], body };
     // The envelope's own opening brace lands where the prefix has its comma.
     let mut out = vec![0; PREFIX_LEN - 1];

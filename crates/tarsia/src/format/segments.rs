@@ -30,6 +30,11 @@ impl Segments {
         self.shelves.iter().map(Arc::as_ref)
     }
 
+    /// The shelf of a table so small that it has just one.
+    pub fn only_shelf(&self) -> Option<&Shelf> {
+        if let [shelf] = &self.shelves[..] { Some(shelf) } else { None }
+    }
+
     pub fn all(&self) -> Result<Vec<&Arc<Segment>>> {
         self.from(0)
     }

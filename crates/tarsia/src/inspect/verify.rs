@@ -47,7 +47,7 @@ impl Table {
 
     async fn verify_once(&self) -> Result<Verification> {
         let mut verifier = Verifier {
-            store: &self.store,
+            store: &Store { cache: Arc::default(), ..self.store.clone() },
             problems: BTreeSet::new(),
             files: HashMap::default(),
             segments: HashMap::default(),

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
 
-use super::{HINT, Hint, LogFile, RECORDS_IN_FLIGHT, list, read, read_checkpoint, read_entry, read_record};
+use super::hint::{self, Hint};
+use super::{LogFile, RECORDS_IN_FLIGHT, list, read_checkpoint, read_entry, read_record};
 use crate::format::State;
 use crate::store::Store;
 use crate::{Error, ErrorKind, Result};
@@ -36,23 +37,32 @@ enum Goal {
 
 /// The latest version, or `None` if the log is empty. `known` saves reading what led to it.
 pub(crate) async fn latest(store: &Store, known: Option<&Arc<State>>) -> Result<Option<Arc<State>>> {
-    let hint_path = store.locate(HINT);
     let is_last =
         async { Some(read_entry(store, known?.version + 1).await.is_ok_and(|next| next.is_none())) };
-    let (hint, is_last) = futures::join!(read::<Hint>(store, &hint_path), is_last);
-    let hint = match hint {
-        Err(error) if error.kind() == ErrorKind::Corrupt => None,
-        other => other?.map(|(opened, _)| opened.body),
-    };
-    let hint = hint.filter(|hint| hint.checkpoint <= hint.version && hint.version < u64::MAX);
+    let (hint, is_last) = futures::join!(hint::read(store), is_last);
+    match (hint?, known) {
+        (Some(hint), Some(known)) if known.txn == hint.txn && is_last == Some(true) => Ok(Some(known.clone())),
+        (hint, _) => follow(store, hint, known).await,
+    }
+}
+
+/// A version that need not be the latest, but has a table just if the latest has.
+pub(crate) async fn recent(store: &Store) -> Result<Option<Arc<State>>> {
+    let (hint, was_dropped) = futures::try_join!(hint::read(store), hint::was_ever_dropped(store))?;
+    match hint.as_ref().filter(|_| !was_dropped).and_then(|hint| hint.state(store)) {
+        Some(state) => Ok(Some(Arc::new(state))),
+        None => follow(store, hint, None).await,
+    }
+}
+
+async fn follow(store: &Store, hint: Option<Hint>, known: Option<&Arc<State>>) -> Result<Option<Arc<State>>> {
     let mut shortcut_failure = None;
     if let Some(hint) = &hint {
-        let start = match known {
-            Some(known) if known.txn == hint.txn && is_last == Some(true) => {
-                return Ok(Some(known.clone()));
-            }
+        let own = known.is_none_or(|known| known.txn != hint.txn).then(|| hint.state(store)).flatten();
+        let start = match (&own, known) {
+            (Some(state), _) => Start::Known(state),
             // Any other txn at the known version means that the folder was deleted and made anew.
-            Some(known)
+            (_, Some(known))
                 if known.txn == hint.txn || (hint.checkpoint..hint.version).contains(&known.version) =>
             {
                 Start::Known(known)

@@ -1,17 +1,16 @@
 //! The log: version N is the file `_log/N.json`, and whoever creates that file made the version.
 //!
 //! Everything else here is a shortcut that may be stale, missing or damaged. The hint names a
-//! recent version and its checkpoint, so that opening takes two round trips and no listing. When a
+//! recent version and its checkpoint, so that opening takes two round trips at most and no listing. When a
 //! shortcut fails, the log is listed and replayed from the newest checkpoint that works.
 
+mod hint;
 mod load;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-pub(crate) use load::{at, latest, version_at};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+pub(crate) use load::{at, latest, recent, version_at};
 
 use crate::format::envelope::{self, Opened};
 use crate::format::{Entry, Record, State};
@@ -19,7 +18,6 @@ use crate::store::{Put, Store, lacks_put_if_absent};
 use crate::{Error, ErrorKind, Result};
 
 pub(crate) const FOLDER: &str = "_log";
-const HINT: &str = "_log/latest.json";
 const CHECKPOINT_SUFFIX: &str = ".checkpoint.jsonl";
 /// The fewest versions between checkpoints.
 const CHECKPOINT_INTERVAL: u64 = 32;
@@ -27,13 +25,6 @@ const CHECKPOINT_INTERVAL: u64 = 32;
 const SEGMENTS_PER_STEP: usize = 8;
 const RECORDS_IN_FLIGHT: usize = 128;
 const PUT_ATTEMPTS: u32 = 5;
-
-#[derive(Serialize, Deserialize)]
-struct Hint {
-    version: u64,
-    txn: String,
-    checkpoint: u64,
-}
 
 /// What a file in the log's folder is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,13 +62,6 @@ pub(crate) async fn list(store: &Store) -> Result<Vec<LogFile>> {
     Ok(files)
 }
 
-async fn read<T: DeserializeOwned>(store: &Store, path: &str) -> Result<Option<(Opened<T>, usize)>> {
-    let bytes = store.storage.get(path).await?;
-    bytes
-        .map(|bytes| Ok((envelope::open(&bytes).map_err(|error| error.in_file(path))?, bytes.len())))
-        .transpose()
-}
-
 /// A version's file.
 pub(crate) struct Stored {
     pub entry: Entry,
@@ -101,11 +85,12 @@ impl Stored {
 
 pub(crate) async fn read_entry(store: &Store, version: u64) -> Result<Option<Stored>> {
     let path = LogFile::Record(version).path(store);
-    let Some((Opened { body, writer_features }, bytes)) = read(store, &path).await? else { return Ok(None) };
+    let Some(bytes) = store.storage.get(&path).await? else { return Ok(None) };
+    let Opened { body, writer_features } = envelope::open(&bytes).map_err(|error| error.in_file(&path))?;
     if matches!(&body, Entry::Commit(record) if record.version != version) {
         return Err(Error::corrupt("it holds another version").in_file(&path));
     }
-    Ok(Some(Stored { entry: body, bytes, writer_features }))
+    Ok(Some(Stored { entry: body, bytes: bytes.len(), writer_features }))
 }
 
 /// Reads a version's file, which must exist.
@@ -151,11 +136,7 @@ pub(crate) async fn announce(store: &Store, state: &State) {
     if state.checkpoint == state.version && state.version > 0 {
         let _ = write_checkpoint(store, state).await;
     }
-    if let Ok(hint) =
-        envelope::seal(&Hint { version: state.version, txn: state.txn.clone(), checkpoint: state.checkpoint })
-    {
-        let _ = store.storage.put(&store.locate(HINT), hint.into(), Put::Hint).await;
-    }
+    let _ = hint::write(store, state).await;
 }
 
 /// Empties a record that no kept version needs, and keeps its number taken.
@@ -186,6 +167,11 @@ pub(crate) async fn append(store: &Store, record: &Arc<Record>) -> Race {
         Ok(bytes) => Bytes::from(bytes),
         Err(error) => return Race::Refused(error),
     };
+    if record.table_id.is_empty()
+        && let Err(error) = hint::mark_dropped(store).await
+    {
+        return Race::Refused(error);
+    }
     let path = LogFile::Record(record.version).path(store);
     let mut failure = Error::storage(format!("{path} could neither be created nor read"));
     for attempt in 0..PUT_ATTEMPTS {

@@ -90,6 +90,9 @@ struct Opened {
     wanted: Vec<Arc<Reader>>,
 }
 
+/// The rows of some pieces that one worker reads together.
+type Stripe = (Arc<Opened>, Vec<Rows>);
+
 impl Plan {
     pub fn new(
         store: &Store,
@@ -132,12 +135,15 @@ impl Plan {
             )
         });
         let opened = task::map_ordered(targets, ahead, move |target| self.clone().open(target));
-        let cuts = opened.map_ok(|cuts| stream::iter(cuts).map(Ok)).try_flatten();
-        let pieces = task::map_ordered(cuts, ahead, move |(opened, rows): (Arc<Opened>, Rows)| {
+        let stripes = opened.map_ok(|stripes| stream::iter(stripes).map(Ok)).try_flatten();
+        let pieces = task::map_ordered(stripes, ahead, move |(opened, cuts): Stripe| {
             let finish = finish.clone();
-            async move { opened.read(rows).await?.map(&*finish).transpose() }
+            async move {
+                let pieces = try_join_all(cuts.into_iter().map(|rows| opened.read(rows))).await?;
+                pieces.into_iter().flatten().map(&*finish).collect::<Result<Vec<_>>>()
+            }
         });
-        pieces.try_filter_map(|piece| ready(Ok(piece))).boxed()
+        pieces.map_ok(|pieces| stream::iter(pieces).map(Ok)).try_flatten().boxed()
     }
 
     /// [`Self::run`] on targets that are at hand.
@@ -149,7 +155,7 @@ impl Plan {
         self.run(at_hand(targets), finish)
     }
 
-    async fn open(self: Arc<Self>, target: Target) -> Result<Vec<(Arc<Opened>, Rows)>> {
+    async fn open(self: Arc<Self>, target: Target) -> Result<Vec<Stripe>> {
         let (segment, store) = (&target.segment, self.files.store());
         let stacks = Stacks::new(&self.files, segment);
         let tested_columns = match &self.predicate {
@@ -197,19 +203,8 @@ impl Plan {
             tested,
             wanted,
         });
-        let mut cuts = Vec::with_capacity(groups.len());
         let groups = groups.into_iter().filter(|rows| opened.passes_hint(&rows.span()));
-        for mut rest in groups.flat_map(|rows| opened.cut_at_seams(rows)) {
-            while !rest.is_empty() {
-                let count =
-                    arrays::rows_that_fit(rest.len(), self.files.store().options.group_bytes(), |count| {
-                        opened.decoded_bytes(&rest.slice(0..count))
-                    });
-                cuts.push((opened.clone(), rest.slice(0..count)));
-                rest = rest.slice(count..rest.len());
-            }
-        }
-        Ok(cuts)
+        Ok(opened.stripes(groups).into_iter().map(|cuts| (opened.clone(), cuts)).collect())
     }
 
     /// The index among the predicate's columns of one that is also wanted.
@@ -266,6 +261,29 @@ impl Opened {
                 reader(column).map_or(Stats::UNKNOWN, |reader| reader.stats(&self.segment, positions))
             })
         })
+    }
+
+    /// Cuts row groups into pieces of a bounded size, and joins those that lie together in a file.
+    fn stripes(&self, groups: impl Iterator<Item = Rows>) -> Vec<Vec<Rows>> {
+        let store = self.plan.files.store();
+        let (most_bytes, most_pieces) = (store.options.group_bytes(), store.stripe_groups());
+        let (mut stripes, mut last_bytes) = (Vec::<Vec<Rows>>::new(), 0);
+        for mut rest in groups.flat_map(|rows| self.cut_at_seams(rows)) {
+            while !rest.is_empty() {
+                let bytes_of_first = |count| self.decoded_bytes(&rest.slice(0..count));
+                let count = arrays::rows_that_fit(rest.len(), most_bytes, bytes_of_first);
+                let (cut, bytes) = (rest.slice(0..count), if most_pieces > 1 { bytes_of_first(count) } else { 0 });
+                match stripes.last_mut() {
+                    Some(last) if last.len() < most_pieces && last_bytes + bytes <= most_bytes => last.push(cut),
+                    _ => {
+                        stripes.push(vec![cut]);
+                        last_bytes = 0;
+                    }
+                }
+                (rest, last_bytes) = (rest.slice(count..rest.len()), last_bytes + bytes);
+            }
+        }
+        stripes
     }
 
     /// Follows the row groups of the largest column, which fat rows make shorter than a batch.

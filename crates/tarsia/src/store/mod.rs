@@ -1,8 +1,10 @@
 //! The one interface through which every byte is read and written.
 
+mod cache;
 mod disk;
 mod object;
 mod outside;
+mod ranges;
 
 use std::fmt::Debug;
 use std::ops::Range;
@@ -10,6 +12,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+pub(crate) use cache::RangeCache;
 pub use disk::Disk;
 pub use object::Objects;
 
@@ -129,6 +132,7 @@ pub(crate) struct Store {
     pub folder: Arc<str>,
     pub options: Options,
     pub compiler: Option<Arc<dyn crate::Compiler>>,
+    pub cache: Arc<RangeCache>,
 }
 
 impl Store {
@@ -141,11 +145,30 @@ impl Store {
         format!("{:032x}", self.storage.unique_id())
     }
 
+    /// Reads a part of the open file `path` that says where else to read. From a remote store it is read once.
+    pub async fn read_index(&self, source: &dyn Source, path: &str, range: Range<u64>) -> Result<Bytes> {
+        let read = read_one(source, range.clone());
+        if self.storage.is_remote() { self.cache.get((path.into(), range), read).await } else { read.await }
+    }
+
+    /// How many row groups lie together column by column, and are read together. On a remote store
+    /// that saves requests.
+    pub fn stripe_groups(&self) -> usize {
+        if self.storage.is_remote() { 8 } else { 1 }
+    }
+
     /// How many independent reads to have in flight.
     pub fn read_ahead(&self) -> usize {
         let cores = crate::task::cores();
         if self.storage.is_remote() { (2 * cores).max(16) } else { 2 * cores }
     }
+}
+
+pub(crate) async fn read_one(source: &dyn Source, range: Range<u64>) -> Result<Bytes> {
+    let bytes = source.read(std::slice::from_ref(&range)).await?.pop();
+    bytes
+        .filter(|bytes| bytes.len() as u64 == range.end - range.start)
+        .ok_or_else(|| Error::storage("a read was cut short"))
 }
 
 fn is_outside(path: &str) -> bool {

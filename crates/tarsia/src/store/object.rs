@@ -1,8 +1,7 @@
 //! A prefix in an object store.
 
 use std::collections::HashMap;
-use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -12,17 +11,17 @@ use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::path::Path;
 use object_store::{
-    GetOptions, ObjectStore, ObjectStoreExt, ObjectStoreScheme, PutMode, PutPayload, WriteMultipart,
+    ObjectStore, ObjectStoreExt, ObjectStoreScheme, PutMode, PutPayload, WriteMultipart,
 };
-use tokio::sync::oneshot;
+use tokio::sync::Semaphore;
 use url::Url;
 
+use super::ranges::Object;
 use super::{Put, Sink, Source, Storage};
-use crate::task::lock;
 use crate::{Error, Result};
 
-/// Reading this much that nobody asked for is cheaper than one more request.
-const GAP_BYTES: u64 = 256 << 10;
+/// Each takes a socket, and many systems allow a process only 256 open files.
+const READS_IN_FLIGHT: usize = 96;
 const PART_BYTES: usize = 16 << 20;
 const PARTS_IN_FLIGHT: usize = 8;
 const DELETE_ATTEMPTS: u32 = 3;
@@ -34,6 +33,7 @@ pub struct Objects {
     prefix: Path,
     /// The bucket, if the store was made from a URL.
     bucket: Option<Bucket>,
+    permits: Arc<Semaphore>,
 }
 
 impl std::fmt::Debug for Objects {
@@ -46,7 +46,7 @@ impl std::fmt::Debug for Objects {
 impl Objects {
     /// Storage under `prefix`.
     pub fn new(store: Arc<dyn ObjectStore>, prefix: Path) -> Self {
-        Self { store, prefix, bucket: None }
+        Self { store, prefix, bucket: None, permits: Arc::new(Semaphore::new(READS_IN_FLIGHT)) }
     }
 
     /// Storage at an `s3://`, `gs://` or `az://` URL. `options` are `object_store`'s
@@ -80,7 +80,7 @@ impl Objects {
             ObjectStoreScheme::MicrosoftAzure => build!(MicrosoftAzureBuilder),
             _ => return Err(unknown()),
         };
-        Ok(Self { store, prefix, bucket: split(url).map(|(bucket, _)| bucket) })
+        Ok(Self { bucket: split(url).map(|(bucket, _)| bucket), ..Self::new(store, prefix) })
     }
 
     fn key(&self, path: &str) -> Result<Path> {
@@ -121,9 +121,8 @@ impl Storage for Objects {
     }
 
     async fn open(&self, path: &str, size: u64) -> Result<Arc<dyn Source>> {
-        let object = Object { store: self.store.clone(), key: self.key(path)?, path: path.into(), size };
-        let whole = if size <= GAP_BYTES { Some(object.fetch(None).await?) } else { None };
-        Ok(Arc::new(ObjectSource { object: Arc::new(object), whole, waiting: Mutex::default() }))
+        let (store, permits) = (self.store.clone(), self.permits.clone());
+        Ok(Object { store, permits, key: self.key(path)?, path: path.into(), size }.into_source())
     }
 
     async fn create(&self, path: &str) -> Result<Box<dyn Sink>> {
@@ -186,63 +185,6 @@ impl Storage for Objects {
     }
 }
 
-struct Object {
-    store: Arc<dyn ObjectStore>,
-    key: Path,
-    path: String,
-    size: u64,
-}
-
-impl Object {
-    async fn fetch(&self, range: Option<Range<u64>>) -> Result<Bytes> {
-        let options = GetOptions::new().with_range(range);
-        let (actual, body) = match self.store.get_opts(&self.key, options).await {
-            Ok(response) => (response.meta.size, response.bytes().await),
-            Err(object_store::Error::NotFound { .. }) => return Err(Error::missing_file(&self.path)),
-            // A range past the end of a truncated object fails like any other request.
-            Err(error) => (self.store.head(&self.key).await.map_or(self.size, |meta| meta.size), Err(error)),
-        };
-        super::check_size(&self.path, actual, self.size)?;
-        body.map_err(failed)
-    }
-}
-
-type Request = (Vec<Range<u64>>, oneshot::Sender<Result<Vec<Bytes>>>);
-
-struct ObjectSource {
-    object: Arc<Object>,
-    whole: Option<Bytes>,
-    waiting: Mutex<Vec<Request>>,
-}
-
-#[async_trait]
-impl Source for ObjectSource {
-    async fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        if let Some(whole) = &self.whole {
-            return whole.read(ranges).await;
-        }
-        let (reply, answer) = oneshot::channel();
-        lock(&self.waiting).push((ranges.to_vec(), reply));
-        // The columns of a batch are read side by side. Let them all ask, and fetch together.
-        tokio::task::yield_now().await;
-        let requests = std::mem::take(&mut *lock(&self.waiting));
-        if !requests.is_empty() {
-            tokio::spawn(serve(self.object.clone(), requests));
-        }
-        answer.await.map_err(|_| Error::storage("a read was abandoned"))?
-    }
-}
-
-async fn serve(object: Arc<Object>, requests: Vec<Request>) {
-    let ranges: Vec<_> = requests.iter().flat_map(|(ranges, _)| ranges).cloned().collect();
-    let fetch = |range| object.fetch(Some(range));
-    let mut fetched = object_store::coalesce_ranges(&ranges, fetch, GAP_BYTES).await.map(Vec::into_iter);
-    for (ranges, reply) in requests {
-        let share = fetched.as_mut().map(|all| all.take(ranges.len()).collect());
-        let _ = reply.send(share.map_err(|error| error.clone()));
-    }
-}
-
 /// Sends a small file in one request, and a large one in parts.
 struct ObjectSink {
     store: Arc<dyn ObjectStore>,
@@ -286,7 +228,7 @@ impl Drop for ObjectSink {
     }
 }
 
-fn failed(error: object_store::Error) -> Error {
+pub(super) fn failed(error: object_store::Error) -> Error {
     Error::storage(without_queries(&error.to_string()))
 }
 

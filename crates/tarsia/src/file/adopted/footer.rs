@@ -12,10 +12,9 @@ use parquet::schema::types::{SchemaDescPtr, TypePtr};
 use super::schema::{self, TAIL_BYTES};
 use super::survey::Survey;
 use crate::file::map::{self, ColumnMap};
-use crate::file::reader::read_one;
 use crate::file::{Kind, Staging, frame};
 use crate::format::{FileRef, Stats};
-use crate::store::{Source, Storage};
+use crate::store::{Source, Storage, read_one};
 use crate::{Error, Result, int96, task};
 
 /// A segment counts its rows in 32 bits, with room to spare.
@@ -142,11 +141,11 @@ impl Foreign {
 async fn read_footer(source: &dyn Source, size: u64) -> Result<ParquetMetaData> {
     let not_parquet = || Error::invalid("it is not a Parquet file, or is cut short");
     let end = size.checked_sub(TAIL_BYTES as u64).ok_or_else(not_parquet)?;
-    let len = match read_one(source, 0, end..size).await?.split_first_chunk() {
+    let len = match read_one(source, end..size).await?.split_first_chunk() {
         Some((len, b"PAR1")) => u32::from_le_bytes(*len),
         Some((_, b"PARE")) => return Err(Error::unsupported("it is encrypted")),
         _ => return Err(not_parquet()),
     };
     let start = end.checked_sub(len.into()).filter(|_| len > 0).ok_or_else(not_parquet)?;
-    Ok(ParquetMetaDataReader::decode_metadata(&read_one(source, 0, start..end).await?)?)
+    Ok(ParquetMetaDataReader::decode_metadata(&read_one(source, start..end).await?)?)
 }
