@@ -1,0 +1,1 @@
+"""Every feature, through every interface that has it."""
