@@ -55,16 +55,27 @@ def log_body(path: Path) -> Json:
     return log_lines(path)[0]
 
 
+def from_base64(text: str) -> bytes:
+    return base64.b64decode(text + "=" * (-len(text) % 4))
+
+
 def from_runs(runs: Json) -> list[int]:
     return [first + i for first, count in runs for i in range(count)]
 
 
 def fields_of(definition: Json) -> list[Json]:
     schema = definition["schema"]
-    columns = from_runs(schema["ids"]), schema["names"], schema["kind_of"]
+    names, entries = (
+        Cursor(schema["names"].encode()),
+        Cursor(from_base64(schema["entries"])),
+    )
     return [
-        {"id": number, "name": name, **schema["kinds"][kind]}
-        for number, name, kind in zip(*columns, strict=True)
+        {
+            "id": number,
+            "name": names.take(entries.varint()).decode(),
+            **schema["kinds"][entries.varint()],
+        }
+        for number in from_runs(schema["ids"])
     ]
 
 
@@ -202,7 +213,7 @@ def literal(written: Json) -> pa.Array:
     kind, value = stored_type(written["type"]), written["value"]
     if value is None or kind == pa.string():
         return pa.array([value], kind)
-    data = base64.b64decode(value + "=" * (-len(value) % 4))
+    data = from_base64(value)
     if kind == pa.binary():
         return pa.array([data])
     if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):

@@ -3,12 +3,13 @@
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use futures::StreamExt;
 use futures::stream::BoxStream;
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMode,
-    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
+    PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 use tarsia::arrow::array::RecordBatch;
 use tarsia::{Database, ErrorKind, Options, TableSpec};
@@ -172,8 +173,8 @@ async fn large_files_upload_in_parts_and_neighbouring_reads_are_coalesced() {
     assert_eq!((tally.count("multipart"), tally.count("put")), (1, 2));
 
     let snapshot = table.snapshot().await.unwrap();
-    // One request for the page map, and one for each run of neighbours.
-    for (columns, requests) in [(vec![3, 4, 5, 6, 7, 8], 2), (vec![0, 1, 20, 21], 3)] {
+    // One request for the page map, the first time, and one for each run of neighbours.
+    for (columns, requests) in [(vec![3, 4, 5, 6, 7, 8], 2), (vec![0, 1, 20, 21], 2), (vec![9], 1)] {
         store.take();
         let found =
             snapshot.scan().columns(columns.iter().map(|index| format!("c{index}"))).collect().await.unwrap();
@@ -181,6 +182,60 @@ async fn large_files_upload_in_parts_and_neighbouring_reads_are_coalesced() {
         let expected = data.project(&columns).unwrap();
         assert!(arrow::compute::concat_batches(&expected.schema(), &found).unwrap() == expected);
     }
+}
+
+#[tokio::test]
+async fn a_small_table_is_opened_and_read_in_three_round_trips() {
+    let (store, data) = (Arc::new(Counting::default()), noise(200, 16_000));
+    let database = || store.database().with_options(Options { group_rows: 1000, ..Options::default() });
+    let table = database().create_table(&TableSpec::new("t", &data.schema())).await.unwrap();
+    table.append(data.clone()).await.unwrap();
+    let columns = [0, 40, 80, 120, 160];
+    store.take();
+
+    let snapshot = database().table("t").await.unwrap().snapshot().await.unwrap();
+    let found = snapshot.scan().columns(columns.map(|index| format!("c{index}"))).collect().await.unwrap();
+    let tally = store.take();
+    let expected = data.project(&columns).unwrap();
+    assert!(arrow::compute::concat_batches(&expected.schema(), &found).unwrap() == expected);
+    // The page map, and each column in each stripe of eight row groups.
+    assert_eq!((tally.round_trips, tally.count("range")), (3, 1 + columns.len() * 2));
+}
+
+#[tokio::test]
+async fn a_stale_hint_shows_neither_an_old_version_nor_a_dropped_table() {
+    let (store, hint) = (Arc::new(Counting::default()), Path::from("db/t/_log/latest.json"));
+    let table = store.database().create_table(&spec(false)).await.unwrap();
+    let stale = store.inner.get(&hint).await.unwrap().bytes().await.unwrap();
+    let open = async || {
+        store.inner.put(&hint, stale.clone().into()).await.unwrap();
+        store.database().table("t").await
+    };
+    table.append(batch(&rows(0..3))).await.unwrap();
+    assert_eq!(open().await.unwrap().snapshot().await.unwrap().rows(), 3);
+    store.database().drop_table("t").await.unwrap();
+    assert_eq!(open().await.unwrap_err().kind(), ErrorKind::NotFound);
+}
+
+#[tokio::test]
+async fn a_remembered_page_map_hides_neither_damage_from_verify_nor_its_repair() {
+    let (store, data) = (Arc::new(Counting::default()), noise(1, 10));
+    let table = store.database().create_table(&TableSpec::new("t", &data.schema())).await.unwrap();
+    table.append(data).await.unwrap();
+    let scan = async || table.snapshot().await.unwrap().scan().collect().await;
+    scan().await.unwrap();
+
+    let file = store.inner.list(Some(&"db/t/base".into())).next().await.unwrap().unwrap().location;
+    let sound = store.inner.get(&file).await.unwrap().bytes().await.unwrap();
+    let mut damaged = sound.to_vec();
+    damaged[sound.windows(7).position(|bytes| bytes == br#""int64""#).unwrap()] ^= 1;
+    store.inner.put(&file, damaged.into()).await.unwrap();
+    assert!(table.verify().await.unwrap().problems[0].contains("page map"));
+
+    let other = store.database().table("t").await.unwrap().snapshot().await.unwrap();
+    assert_eq!(other.scan().collect().await.unwrap_err().kind(), ErrorKind::Corrupt);
+    store.inner.put(&file, sound.into()).await.unwrap();
+    assert_eq!(other.scan().collect().await.unwrap(), scan().await.unwrap());
 }
 
 #[tokio::test]

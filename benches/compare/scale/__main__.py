@@ -30,7 +30,7 @@ def main() -> None:
         "--rows",
         type=int,
         default=1_000_000,
-        help="of the mixed shape; ten times as many are written, 6 GB by default",
+        help="of the mixed shape",
     )
     parser.add_argument(
         "--shrink", type=int, default=1, help="divides every other size"

@@ -1,4 +1,4 @@
-"""Ten times the rows."""
+"""Ten times the rows of the comparison's mixed table. It needs 26 GB of disk."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -75,10 +75,11 @@ def tenfold(settings: Settings) -> Iterator[Row]:
     def cost(step: Callable[[Path, int], None], rows: int) -> Cost:
         return isolated(step, settings.directory / str(rows), rows)
 
-    label = f"{settings.rows:,} rows"
+    rows = settings.size(MIXED.default_rows)
+    label = f"{rows:,} rows"
     for name, step, may_grow in JOBS:
-        job = f"{name}, {10 * settings.rows:,} rows"
-        small, large = cost(step, settings.rows), cost(step, 10 * settings.rows)
+        job = f"{name}, {10 * rows:,} rows"
+        small, large = cost(step, rows), cost(step, 10 * rows)
         if error := small.error or large.error:
             yield failed(job, error)
             continue

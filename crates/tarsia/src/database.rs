@@ -64,7 +64,13 @@ impl Database {
 
     /// The database in any storage.
     pub fn new(storage: Arc<dyn Storage>) -> Self {
-        Self { storage, options: Options::default(), compiler: None, cache: Arc::default(), latest: Arc::default() }
+        Self {
+            storage,
+            options: Options::default(),
+            compiler: None,
+            cache: Arc::default(),
+            latest: Arc::default(),
+        }
     }
 
     /// The same database, writing with other options.

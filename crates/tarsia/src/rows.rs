@@ -10,7 +10,7 @@ use crate::Result;
 use crate::simd::{self, vectorized};
 
 /// Below one position in this many, a list is quicker to follow than a bitmap.
-const SPARSE: usize = 12;
+pub(crate) const SPARSE: usize = 12;
 
 /// Distinct positions in ascending order.
 #[derive(Clone, Debug)]
@@ -53,7 +53,7 @@ impl Rows {
 
     /// From a bit for each position from `start` on.
     fn from_bits(start: u32, bits: &BooleanBuffer) -> Self {
-        let count = vectorized(|| bits.count_set_bits());
+        let count = simd::count(bits);
         if count * SPARSE <= bits.len() {
             let mut picks = Vec::with_capacity(count);
             picks.extend(bits.set_indices_u32().map(|index| start + index));
@@ -152,7 +152,7 @@ impl Rows {
     pub fn filter(&self, keep: &BooleanBuffer) -> Self {
         match self {
             Self::Range(range) => Self::from_bits(range.start, keep),
-            _ if keep.count_set_bits() == self.len() => self.clone(),
+            _ if simd::count(keep) == self.len() => self.clone(),
             _ => {
                 let mut kept = Vec::<u32>::new();
                 simd::compress(self.to_buffer().inner(), keep, &mut kept);

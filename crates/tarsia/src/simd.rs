@@ -1,6 +1,7 @@
 //! Moving values by a bitmap, with AVX2 where the processor has it.
 
 use arrow::buffer::BooleanBuffer;
+use arrow::util::bit_chunk_iterator::UnalignedBitChunk;
 use bytemuck::Pod;
 
 /// Whole vectors are loaded and stored, so this many values past the last must be there to touch.
@@ -24,6 +25,14 @@ pub(crate) fn vectorized<T>(work: impl FnOnce() -> T) -> T {
         return unsafe { with_avx2(work) };
     }
     work()
+}
+
+/// How many bits are set. Arrow's own count is compiled without the instruction for it.
+pub(crate) fn count(bits: &BooleanBuffer) -> usize {
+    let words = UnalignedBitChunk::new(bits.values(), bits.offset(), bits.len());
+    let ones = |word: u64| word.count_ones() as usize;
+    let ends: usize = [words.prefix(), words.suffix()].into_iter().flatten().map(ones).sum();
+    ends + vectorized(|| words.chunks().iter().copied().map(ones).sum::<usize>())
 }
 
 /// Appends those of `values` whose bit is set. They are given as bytes, which need not be aligned.
@@ -108,7 +117,7 @@ mod avx2 {
     /// Does the whole words of `keep`, and returns how many bits those are.
     #[target_feature(enable = "avx2,bmi2,popcnt")]
     pub fn compress<T: Pod>(values: &[u8], keep: &BooleanBuffer, out: &mut Vec<T>) -> usize {
-        out.reserve(keep.count_set_bits() + SLACK);
+        out.reserve(count(keep) + SLACK);
         let (start, mut lanes) = (out.spare_capacity_mut().as_mut_ptr().cast::<u32>(), 0);
         for (values, word) in values.chunks_exact(64 * size_of::<T>()).zip(keep.bit_chunks()) {
             for (vector, byte) in values.as_chunks::<32>().0.iter().zip(lane_bits::<T>(word)) {
@@ -126,7 +135,7 @@ mod avx2 {
     /// Does the whole words of `bits`, and returns how many values and bits that took.
     #[target_feature(enable = "avx2,bmi2,popcnt")]
     pub fn expand<T: Pod>(values: &[T], bits: &BooleanBuffer, fill: T, out: &mut Vec<T>) -> (usize, usize) {
-        let (values, done) = (&values[..bits.count_set_bits() + SLACK], bits.len() / 64 * 64);
+        let (values, done) = (&values[..count(bits) + SLACK], bits.len() / 64 * 64);
         out.reserve(bits.len());
         let fill: __m256i = bytemuck::pod_read_unaligned(&bytemuck::cast_slice(&[fill; 8])[..32]);
         let places = _mm256_setr_epi32(1, 2, 4, 8, 16, 32, 64, 128);

@@ -8,13 +8,8 @@ use crate::format::{Shelf, State};
 use crate::ops::vacuum::{self, Vacuumed};
 use crate::store::Store;
 use crate::task::lock;
-use crate::txn::{Latest, back_off};
-use crate::{
-    Change, Commit, Data, Error, ErrorKind, Filter, NewColumn, NewValue, Result, Snapshot, Transaction, log,
-};
-
-/// How often conflicts may make work run, before the last one is returned.
-const MAX_ATTEMPTS: u32 = 1000;
+use crate::txn::{Attempts, Latest};
+use crate::{Change, Commit, Data, Error, Filter, NewColumn, NewValue, Result, Snapshot, Transaction, log};
 
 /// A table. Each call sees the version that is the latest when it starts. Cheap to clone.
 #[derive(Clone, Debug)]
@@ -62,7 +57,8 @@ impl Table {
         let recent = log::recent(&self.store).await?;
         let state = self.require(recent)?;
         if let Ok(Some(segments)) = state.segments.only_shelf().map(Shelf::segments).transpose() {
-            Files::new(&self.store).prefetch(&segments.iter().map(|segment| &segment.base).collect::<Vec<_>>());
+            Files::new(&self.store)
+                .prefetch(&segments.iter().map(|segment| &segment.base).collect::<Vec<_>>());
         }
         lock(&self.latest).get_or_insert(state);
         Ok(())
@@ -185,7 +181,7 @@ impl Table {
     where
         F: Future<Output = Result<Transaction>>,
     {
-        let (mut attempts, mut last_conflict) = (1, None::<Error>);
+        let mut attempts = Attempts::default();
         loop {
             let txn = self.begin_on(if must_exist {
                 Some(self.existing().await?)
@@ -203,18 +199,9 @@ impl Table {
                     start.explain(error).await
                 }
             };
-            match (outcome, last_conflict) {
-                (Ok(commit), _) => return Ok(Commit { attempts, ..commit }),
-                (Err(error), _) if error.calls_for_rerun() && attempts < MAX_ATTEMPTS => {
-                    last_conflict = Some(error)
-                }
-                (Err(error), Some(cause)) if error.kind() == ErrorKind::Conflict => {
-                    return Err(error.context(cause));
-                }
-                (Err(error), _) => return Err(error),
+            if let Some(commit) = attempts.settle(&self.store, outcome).await? {
+                return Ok(commit);
             }
-            back_off(&self.store, attempts).await;
-            attempts += 1;
         }
     }
 

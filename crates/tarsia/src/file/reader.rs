@@ -16,8 +16,9 @@ use crate::store::{Source, Store};
 use crate::task::lock;
 use crate::{Error, Result, arrays};
 
-/// A page map up to this size is fetched whole, which saves a round trip per column.
+/// A page map up to this size is fetched whole, which saves two reads per column.
 const WHOLE_MAP_BYTES: u64 = 1 << 20;
+const WHOLE_LOCAL_MAP_BYTES: u64 = 64 << 10;
 const PREFETCHED_MAPS: usize = 8;
 const LARGE_CHUNK_BYTES: u64 = 256 << 10;
 
@@ -131,8 +132,9 @@ impl Files {
             true => self.store.storage.open(&file.map_path, map_size).await?,
             false => source.clone(),
         };
+        let most = if self.store.storage.is_remote() { WHOLE_MAP_BYTES } else { WHOLE_LOCAL_MAP_BYTES };
         let whole_map =
-            if len <= WHOLE_MAP_BYTES { Some(self.read_map(file, &*map_source, 0..len).await?) } else { None };
+            if len <= most { Some(self.read_map(file, &*map_source, 0..len).await?) } else { None };
         Ok(Opened { source, map_source, whole_map })
     }
 

@@ -38,7 +38,9 @@ impl Encoding {
     async fn chunks(self) -> Result<Vec<EncodedChunk>> {
         Ok(match self {
             Self::Done(chunks) => chunks,
-            Self::Running(tasks) => futures::future::try_join_all(tasks).await?.into_iter().flatten().collect(),
+            Self::Running(tasks) => {
+                futures::future::try_join_all(tasks).await?.into_iter().flatten().collect()
+            }
         })
     }
 }
@@ -156,7 +158,12 @@ impl FileWriter {
     }
 
     /// Writes the rest, the page map and the footer, and makes the file durable.
-    pub async fn finish(mut self) -> Result<Written> {
+    pub async fn finish(self) -> Result<Written> {
+        self.close().await?.await
+    }
+
+    /// Writes the rest. What it returns makes the file durable, and holds no rows.
+    pub async fn close(mut self) -> Result<impl Future<Output = Result<Written>> + use<>> {
         self.end_group().await?;
         while !self.encoding.is_empty() {
             self.place_next_stripe().await?;
@@ -188,10 +195,10 @@ impl FileWriter {
         self.place(footer.into());
 
         self.sink.write(self.unsent).await?;
-        self.sink.finish().await?;
         let frame = Some(self.frame.finalize());
         let file = FileRef { path: self.path, size: self.offset, map, map_file: None, frame };
-        Ok(Written { file, columns: self.columns })
+        let (sink, columns) = (self.sink, self.columns);
+        Ok(async move { sink.finish().await.map(|()| Written { file, columns }) })
     }
 
     fn place(&mut self, bytes: Bytes) {

@@ -7,9 +7,12 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::{self as arrow_types, DataType, SchemaRef};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD_NO_PAD as BASE64;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize, Serializer};
 
+use super::varint::{self, Cursor};
 use super::{FieldRuns, Literal, types};
 use crate::{Error, Result};
 
@@ -80,17 +83,22 @@ struct Kind {
     metadata: BTreeMap<String, String>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
-
-/// A schema as the log holds it: by column, which parses without an allocation per field.
+/// A schema as the log holds it: by column, so that thousands of fields parse as a few values.
 #[derive(Serialize, Deserialize)]
 struct Logged<'a> {
     ids: FieldRuns,
     #[serde(borrow)]
-    names: Vec<Name<'a>>,
+    names: Cow<'a, str>,
     kinds: Cow<'a, [Kind]>,
-    kind_of: Cow<'a, [u32]>,
+    /// In base64, two varints for each field: the length of its name, and its kind.
+    #[serde(borrow)]
+    entries: Cow<'a, str>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    name_end: usize,
+    kind: usize,
 }
 
 /// A [`Field`] is built only when it is asked for, so that a few of thousands cost little.
@@ -100,9 +108,8 @@ pub(crate) struct Schema {
     ids: Vec<FieldId>,
     /// One after another.
     names: String,
-    name_ends: Vec<usize>,
     kinds: Vec<Kind>,
-    kind_of: Vec<u32>,
+    entries: Vec<Entry>,
     each: Vec<OnceLock<Box<Field>>>,
     all: OnceLock<Vec<Field>>,
     arrow: OnceLock<SchemaRef>,
@@ -111,81 +118,98 @@ pub(crate) struct Schema {
 }
 
 impl TryFrom<Logged<'_>> for Schema {
-    type Error = &'static str;
+    type Error = Error;
 
-    fn try_from(Logged { ids, names, kinds, kind_of }: Logged) -> Result<Self, Self::Error> {
-        let mut schema = Self {
-            ids: ids.ids().take(names.len() + 1).collect(),
-            each: names.iter().map(|_| OnceLock::new()).collect(),
-            kinds: kinds.into_owned(),
-            kind_of: kind_of.into_owned(),
-            ..Self::default()
-        };
-        let end = |Name(name): &Name| {
-            schema.names.push_str(name);
-            schema.names.len()
-        };
-        schema.name_ends = names.iter().map(end).collect();
-        let fits = [schema.ids.len(), schema.kind_of.len()] == [names.len(); 2]
-            && schema.kind_of.iter().max().is_none_or(|&kind| (kind as usize) < schema.kinds.len());
-        if fits { Ok(schema) } else { Err("the lists of a schema do not fit each other") }
+    fn try_from(Logged { ids, names, kinds, entries }: Logged) -> Result<Self> {
+        let misfit = || Error::corrupt("the lists of a schema do not fit each other");
+        let packed = BASE64.decode(&*entries).map_err(|_| misfit())?;
+        let (mut input, mut entries, mut name_end) =
+            (Cursor(&packed), Vec::with_capacity(packed.len() / 2), 0);
+        while !input.0.is_empty() {
+            name_end += input.varint32()? as usize;
+            let kind = input.varint32()? as usize;
+            if kind >= kinds.len() || !names.is_char_boundary(name_end) {
+                return Err(misfit());
+            }
+            entries.push(Entry { name_end, kind });
+        }
+        let ids: Vec<_> = ids.ids().take(entries.len() + 1).collect();
+        if ids.len() != entries.len() || name_end != names.len() {
+            return Err(misfit());
+        }
+        Ok(Self::unbuilt(ids, names.into_owned(), kinds.into_owned(), entries))
     }
 }
 
 impl Serialize for Schema {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (ids, names) =
-            (self.ids.iter().copied().collect(), self.names().map(|name| Name(name.into())).collect());
-        Logged { ids, names, kinds: (&self.kinds).into(), kind_of: (&self.kind_of).into() }
+        let mut packed = Vec::with_capacity(2 * self.entries.len());
+        for (name, entry) in self.names().zip(&self.entries) {
+            varint::put(&mut packed, name.len() as u64);
+            varint::put(&mut packed, entry.kind as u64);
+        }
+        let (ids, entries) = (self.ids.iter().copied().collect(), BASE64.encode(packed).into());
+        Logged { ids, names: (&self.names).into(), kinds: (&self.kinds).into(), entries }
             .serialize(serializer)
+    }
+}
+
+/// A copy is made to be changed, so it leaves behind what was built.
+impl Clone for Schema {
+    fn clone(&self) -> Self {
+        Self::unbuilt(self.ids.clone(), self.names.clone(), self.kinds.clone(), self.entries.clone())
     }
 }
 
 impl Schema {
     pub fn new(fields: Vec<Field>) -> Result<Self> {
-        let schema = Self::default().extended(&fields)?;
+        let mut schema = Self::default();
+        schema.extend(&fields)?;
         Ok(Self { all: fields.into(), ..schema })
     }
 
-    /// With more fields at the end. Of those that are there it builds none.
-    pub fn extended(&self, added: &[Field]) -> Result<Self> {
-        let count = self.ids.len() + added.len();
+    fn unbuilt(ids: Vec<FieldId>, names: String, kinds: Vec<Kind>, entries: Vec<Entry>) -> Self {
+        Self {
+            each: ids.iter().map(|_| OnceLock::new()).collect(),
+            ids,
+            names,
+            kinds,
+            entries,
+            ..Self::default()
+        }
+    }
+
+    /// Adds fields at the end, and builds none of those that are there. After an error it is of no use.
+    pub fn extend(&mut self, added: &[Field]) -> Result<()> {
+        let (first, count) = (self.ids.len(), self.ids.len() + added.len());
         if !(1..=MAX_COLUMNS).contains(&count) {
             return Err(Error::invalid(format!("a table has 1 to {MAX_COLUMNS} columns, not {count}")));
         }
-        let mut schema = Self {
-            ids: self.ids.clone(),
-            names: self.names.clone(),
-            name_ends: self.name_ends.clone(),
-            kinds: self.kinds.clone(),
-            kind_of: self.kind_of.clone(),
-            each: (0..count).map(|_| OnceLock::new()).collect(),
-            ..Self::default()
-        };
+        (self.all, self.arrow, self.by_name, self.searches) = Default::default();
+        self.each.resize_with(count, OnceLock::new);
         let mut numbers: HashMap<_, _> = self.kinds.iter().cloned().zip(0..).collect();
         for Field { id, name, data_type, required, default, metadata } in added.iter().cloned() {
-            schema.ids.push(id);
-            schema.names.push_str(&name);
-            schema.name_ends.push(schema.names.len());
-            let number =
-                numbers.entry(Kind { data_type, required, default, metadata }).or_insert_with_key(|kind| {
-                    schema.kinds.push(kind.clone());
-                    schema.kinds.len() as u32 - 1
+            let kind =
+                *numbers.entry(Kind { data_type, required, default, metadata }).or_insert_with_key(|kind| {
+                    self.kinds.push(kind.clone());
+                    self.kinds.len() - 1
                 });
-            schema.kind_of.push(*number);
+            self.ids.push(id);
+            self.names.push_str(&name);
+            self.entries.push(Entry { name_end: self.names.len(), kind });
         }
-        for (Field { name, .. }, index) in added.iter().zip(self.ids.len()..) {
+        for (Field { name, .. }, index) in added.iter().zip(first..) {
             if name.is_empty() {
                 return Err(Error::invalid(format!("column {} has no name", index + 1)));
             } else if RESERVED.contains(&fold_case(name).as_str()) {
                 return Err(Error::invalid(format!("the column name {name:?} is reserved")));
-            } else if schema.position(name) != Some(index) {
+            } else if self.position(name) != Some(index) {
                 return Err(Error::invalid(format!(
                     "there is already a column {name:?} (names match without regard to case)"
                 )));
             }
         }
-        Ok(schema)
+        Ok(())
     }
 
     /// Columns are only ever added at the end, so they ascend.
@@ -205,13 +229,13 @@ impl Schema {
     }
 
     fn build(&self, index: usize) -> Field {
-        let Kind { data_type, required, default, metadata } =
-            self.kinds[self.kind_of[index] as usize].clone();
+        let Kind { data_type, required, default, metadata } = self.kinds[self.entries[index].kind].clone();
         Field { id: self.ids[index], name: self.name(index).into(), data_type, required, default, metadata }
     }
 
     fn name(&self, index: usize) -> &str {
-        &self.names[index.checked_sub(1).map_or(0, |before| self.name_ends[before])..self.name_ends[index]]
+        let start = index.checked_sub(1).map_or(0, |before| self.entries[before].name_end);
+        &self.names[start..self.entries[index].name_end]
     }
 
     fn names(&self) -> impl DoubleEndedIterator<Item = &str> + ExactSizeIterator {
@@ -243,7 +267,13 @@ impl Schema {
             && name.is_ascii()
             && self.names.is_ascii();
         match searches {
-            true => self.names().position(|other| other.eq_ignore_ascii_case(name)),
+            true => {
+                let (names, mut start) = (self.names.as_bytes(), 0);
+                self.entries.iter().position(|entry| {
+                    names[std::mem::replace(&mut start, entry.name_end)..entry.name_end]
+                        .eq_ignore_ascii_case(name.as_bytes())
+                })
+            }
             false => self.by_name().get(&fold_case(name)).copied(),
         }
     }

@@ -158,7 +158,7 @@ impl State {
                 if added.first().is_some_and(|field| field.id < self.next_field) {
                     return Err(Error::corrupt("a field id is used twice"));
                 }
-                self.definition.schema = Arc::new(self.schema().extended(added)?);
+                Arc::make_mut(&mut self.definition.schema).extend(added)?;
                 self.note_fields()?;
             }
             Action::DropField(id) => {

@@ -51,8 +51,12 @@ pub(super) async fn write(store: &Store, state: &State) -> Result<()> {
         && state.schema().ids().len() + state.requests.len() <= HELD_NAMES;
     let held = may_fit.then(|| state.to_checkpoint()).transpose()?;
     let held = held.filter(|bytes| bytes.len() <= HELD_BYTES).map(Bytes::from);
-    let hint =
-        Hint { version: state.version, txn: state.txn.clone(), checkpoint: state.checkpoint, held: Bytes::new() };
+    let hint = Hint {
+        version: state.version,
+        txn: state.txn.clone(),
+        checkpoint: state.checkpoint,
+        held: Bytes::new(),
+    };
     let bytes = envelope::seal_with_lines(&hint, held.as_slice())?;
     store.storage.put(&store.locate(HINT), bytes.into(), Put::Hint).await.map(drop)
 }

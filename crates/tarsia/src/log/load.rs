@@ -41,7 +41,9 @@ pub(crate) async fn latest(store: &Store, known: Option<&Arc<State>>) -> Result<
         async { Some(read_entry(store, known?.version + 1).await.is_ok_and(|next| next.is_none())) };
     let (hint, is_last) = futures::join!(hint::read(store), is_last);
     match (hint?, known) {
-        (Some(hint), Some(known)) if known.txn == hint.txn && is_last == Some(true) => Ok(Some(known.clone())),
+        (Some(hint), Some(known)) if known.txn == hint.txn && is_last == Some(true) => {
+            Ok(Some(known.clone()))
+        }
         (hint, _) => follow(store, hint, known).await,
     }
 }

@@ -16,10 +16,13 @@ use crate::{Result, Transaction};
 const DEEP: usize = 8;
 /// Folded patches that cover one row in this many become a dense layer.
 const DENSE_SHARE: u64 = 8;
+/// The same for values of at most so many bytes, which take far longer to lay over than to read.
+const THIN_DENSE_SHARE: u64 = 32;
+const THIN_BYTES: u64 = 32;
 /// A segment's dense layers are merged once so many files, each below so many bytes, hold them.
 /// An update waits for more and smaller ones than OPTIMIZE does.
 const SCATTERED: (usize, u64) = (8, 16 << 20);
-const BADLY_SCATTERED: (usize, u64) = (32, 512 << 10);
+const BADLY_SCATTERED: (usize, u64) = (32, 2 << 20);
 
 /// Whether a segment's base file is also another's.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,6 +46,14 @@ fn patch_rows(stack: &[Layer]) -> Vec<u64> {
     patches.filter_map(Layer::slice).map(|slice| slice.rows.into()).collect()
 }
 
+fn is_well_covered(segment: &Segment, stack: &[Layer]) -> bool {
+    let patches = stack.iter().filter(|layer| !layer.covers_all()).filter_map(Layer::slice);
+    let (rows, bytes) = patches.fold((0, 0), |(rows, bytes), slice| {
+        (rows + u64::from(slice.rows), slice.bytes.saturating_add(bytes))
+    });
+    rows * if bytes <= rows * THIN_BYTES { THIN_DENSE_SHARE } else { DENSE_SHARE } >= segment.rows.into()
+}
+
 fn newest_patches(stack: &[Layer], count: usize) -> Recipe {
     let slices = stack[stack.len() - count..].iter().filter_map(Layer::slice);
     Recipe::Patch(slices.map(|slice| (slice.file.path.clone(), slice.start)).collect())
@@ -58,7 +69,7 @@ fn when_due(segment: &Segment, stack: &[Layer]) -> Option<Recipe> {
     let rows = patch_rows(stack);
     let total: u64 = rows.iter().sum();
     if rows.len() >= 2 && total >= segment.rows.into()
-        || rows.len() >= DEEP && total * DENSE_SHARE >= segment.rows.into()
+        || rows.len() >= DEEP && is_well_covered(segment, stack)
     {
         return Some(Recipe::Dense);
     }
@@ -120,8 +131,7 @@ impl Transaction {
             let scattered = scattered(segment, SCATTERED, |slice| slice.bytes);
             for (&field, stack) in &segment.layers {
                 let rows = patch_rows(stack);
-                let well_covered = rows.iter().sum::<u64>() * DENSE_SHARE >= segment.rows.into();
-                if well_covered && *shared != Shared::WithNewer
+                if is_well_covered(segment, stack) && *shared != Shared::WithNewer
                     || *shared == Shared::No && scattered.contains(&field)
                 {
                     plan.push((field, segment.id, Recipe::Dense));

@@ -17,6 +17,8 @@ use crate::{Error, Filter, Monitor, Result, Transaction, arrays};
 
 /// A segment is worth rewriting once one row in this many is deleted.
 const DELETED_SHARE: u32 = 5;
+/// The same at the head of a line of snapshots, whose deleted rows every later clone would read too.
+const INHERITED_SHARE: u32 = 16;
 /// A crumb is a segment with less than one in this many of its partition's rows.
 const CRUMB_SHARE: u64 = 16;
 const MANY_CRUMBS: usize = 4;
@@ -30,7 +32,7 @@ const GROUP_ROWS_LIMIT: u64 = 1 << 31;
 pub enum Optimize {
     /// Rewrites segments that are small, thinned out by deletes or not yet clustered, and folds the
     /// others' layers. Segments that share files with a clone are not rewritten, but for the
-    /// newest of a line of snapshots: its many crumbs, and what deletes have thinned out by a fifth.
+    /// newest of a line of snapshots: its many crumbs, and what deletes have thinned out by a sixteenth.
     /// An adopted file is not copied merely for being small.
     #[default]
     Auto,
@@ -93,7 +95,7 @@ impl Transaction {
                 && segment.base.size < SEGMENT_BYTES / 4
         };
         let is_untidy = |segment: &Segment| {
-            how == Optimize::Full || is_thinned_out(segment) || clusters && !segment.clustered
+            how == Optimize::Full || is_thinned_out(segment, DELETED_SHARE) || clusters && !segment.clustered
         };
         let candidates = chosen.iter().copied().filter(|segment| match how {
             Optimize::Auto if sharing.of(segment) != Shared::No => sharing.is_worth_copying(segment),
@@ -103,7 +105,10 @@ impl Transaction {
         });
         // A clustered partition is sorted as a whole. Otherwise small groups lose less to a conflict.
         let groups = group(candidates, if clusters { GROUP_ROWS_LIMIT } else { segment_rows.into() });
-        for group in groups.iter().filter(|group| group.len() > 1 || is_untidy(&group[0])) {
+        for group in groups
+            .iter()
+            .filter(|group| group.len() > 1 || is_untidy(&group[0]) || sharing.is_thinned_head(&group[0]))
+        {
             txn.rewrite(group, sorter).await?;
         }
 
@@ -170,8 +175,8 @@ impl Transaction {
     }
 }
 
-fn is_thinned_out(segment: &Segment) -> bool {
-    segment.rows - segment.live_rows() >= segment.rows.div_ceil(DELETED_SHARE)
+fn is_thinned_out(segment: &Segment, share: u32) -> bool {
+    segment.rows - segment.live_rows() >= segment.rows.div_ceil(share)
 }
 
 /// Which segments share their base file with a clone.
@@ -211,11 +216,15 @@ impl<'a> Sharing<'a> {
             && u64::from(segment.live_rows()) * CRUMB_SHARE < self.partitions[segment.partition.as_slice()].0
     }
 
+    fn is_thinned_head(&self, segment: &Segment) -> bool {
+        self.of(segment) == Shared::WithOlder
+            && self.users[&*segment.base.path].0 >= MANY_CLONES
+            && is_thinned_out(segment, INHERITED_SHARE)
+    }
+
     /// Otherwise a line of snapshots would read ever more crumbs, and ever more deleted rows.
     fn is_worth_copying(&self, segment: &Segment) -> bool {
-        let ends_a_line =
-            self.of(segment) == Shared::WithOlder && self.users[&*segment.base.path].0 >= MANY_CLONES;
-        ends_a_line && is_thinned_out(segment)
+        self.is_thinned_head(segment)
             || self.is_crumb(segment) && self.partitions[segment.partition.as_slice()].1 >= MANY_CRUMBS
     }
 }

@@ -7,7 +7,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::Field as ArrowField;
 
 use crate::Result;
-use crate::file::{FileWriter, Kind, Staging};
+use crate::file::{FileWriter, Kind, Staging, Written};
 use crate::format::{Definition, Field, LOGGED_BOUNDS, Literal, Segment};
 use crate::task::{self, Task};
 
@@ -64,7 +64,8 @@ impl SegmentWriter {
                 self.file = Some(file);
                 continue;
             }
-            self.finishing.push_back(task::spawn(finish(file, self.fields.clone(), self.partition.clone())));
+            let syncing = self.close(file).await?;
+            self.finishing.push_back(task::spawn(syncing));
             self.wait_until(task::cores()).await?;
         }
         Ok(())
@@ -73,12 +74,18 @@ impl SegmentWriter {
     /// The new segments, whose ids are still to be set.
     pub async fn finish(mut self) -> Result<Vec<Segment>> {
         let last = match self.file.take() {
-            Some(file) => Some(finish(file, self.fields.clone(), self.partition.clone()).await?),
+            Some(file) => Some(self.close(file).await?.await?),
             None => None,
         };
         self.wait_until(0).await?;
         self.done.extend(last);
         Ok(self.done)
+    }
+
+    async fn close(&mut self, file: FileWriter) -> Result<impl Future<Output = Result<Segment>> + use<>> {
+        let (fields, partition, rows) = (self.fields.clone(), self.partition.clone(), file.rows());
+        let syncing = file.close().await?;
+        Ok(async move { Ok(segment(syncing.await?, rows, &fields, partition)) })
     }
 
     async fn wait_until(&mut self, still_finishing: usize) -> Result<()> {
@@ -89,11 +96,9 @@ impl SegmentWriter {
     }
 }
 
-async fn finish(file: FileWriter, fields: Arc<[Field]>, partition: Vec<Literal>) -> Result<Segment> {
-    let rows = file.rows();
-    let written = file.finish().await?;
+fn segment(written: Written, rows: u32, fields: &[Field], partition: Vec<Literal>) -> Segment {
     let bounds: Vec<_> = written.stats().take(LOGGED_BOUNDS).map(|stats| stats.to_text()).collect();
-    Ok(Segment {
+    Segment {
         id: 0,
         rows,
         base: written.file,
@@ -103,5 +108,5 @@ async fn finish(file: FileWriter, fields: Arc<[Field]>, partition: Vec<Literal>)
         clustered: false,
         deletes: None,
         layers: Default::default(),
-    })
+    }
 }

@@ -272,9 +272,12 @@ impl Opened {
             while !rest.is_empty() {
                 let bytes_of_first = |count| self.decoded_bytes(&rest.slice(0..count));
                 let count = arrays::rows_that_fit(rest.len(), most_bytes, bytes_of_first);
-                let (cut, bytes) = (rest.slice(0..count), if most_pieces > 1 { bytes_of_first(count) } else { 0 });
+                let (cut, bytes) =
+                    (rest.slice(0..count), if most_pieces > 1 { bytes_of_first(count) } else { 0 });
                 match stripes.last_mut() {
-                    Some(last) if last.len() < most_pieces && last_bytes + bytes <= most_bytes => last.push(cut),
+                    Some(last) if last.len() < most_pieces && last_bytes + bytes <= most_bytes => {
+                        last.push(cut)
+                    }
                     _ => {
                         stripes.push(vec![cut]);
                         last_bytes = 0;

@@ -1,7 +1,7 @@
 //! A directory on a local file system.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::io::{self, ErrorKind, IoSlice, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,11 +10,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::outside::{self, Outside};
-use super::{Put, Sink, Source, Storage};
+use super::{Put, Sink, Source, Storage, mapped};
 use crate::{Error, Result};
 
-/// Smaller files are cheaper to copy than to map.
-const MAP_FROM_BYTES: u64 = 128 << 10;
 /// How much is written before the disk is told to start on it.
 const WRITEBACK_BYTES: u64 = 256 << 10;
 /// About the most that is written at once, so that the disk is not idle meanwhile.
@@ -68,14 +66,7 @@ impl Storage for Disk {
         let file = unless_missing(File::open(&full)).map_err(fail)?;
         let file = file.ok_or_else(|| Error::missing_file(path))?;
         super::check_size(path, file.metadata().map_err(fail)?.len(), size)?;
-        if size < MAP_FROM_BYTES {
-            let mut bytes = Vec::with_capacity(size as usize);
-            super::check_size(path, file.take(size).read_to_end(&mut bytes).map_err(fail)? as u64, size)?;
-            return Ok(Arc::new(Bytes::from(bytes)));
-        }
-        // SAFETY: a table's files never change once written, and a mapping outlives deletion.
-        let mapping = unsafe { memmap2::Mmap::map(&file) }.map_err(fail)?;
-        Ok(Arc::new(Bytes::from_owner(mapping)))
+        mapped::open(file, full.clone(), size).map_err(fail)
     }
 
     async fn create(&self, path: &str) -> Result<Box<dyn Sink>> {

@@ -2,6 +2,7 @@
 
 mod cache;
 mod disk;
+mod mapped;
 mod object;
 mod outside;
 mod ranges;

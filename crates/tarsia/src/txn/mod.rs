@@ -5,12 +5,15 @@
 //! records and checks them against what it read and wrote (`conflict`). Unless they conflict, it
 //! renumbers its new fields and segments (`rebase`) and tries again with the same files.
 
+mod attempts;
 mod conflict;
 mod rebase;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
+pub(crate) use attempts::Attempts;
+use attempts::back_off;
 pub(crate) use conflict::vacuumed;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
@@ -401,16 +404,5 @@ impl Transaction {
             }
         }
         Ok(Arc::new(state))
-    }
-}
-
-/// Waits for a random time that grows with the number of failures, so that writers spread out.
-pub(crate) async fn back_off(store: &Store, failures: u32) {
-    if failures > 0 {
-        let longest_micros = 1000u64 << failures.min(8);
-        tokio::time::sleep(std::time::Duration::from_micros(
-            store.storage.unique_id() as u32 as u64 % longest_micros,
-        ))
-        .await;
     }
 }

@@ -6,11 +6,8 @@ use bytemuck::Pod;
 
 use crate::file::pages::Part;
 use crate::format::varint::Cursor;
-use crate::rows::Rows;
+use crate::rows::{Rows, SPARSE};
 use crate::{Error, Result, simd};
-
-/// Below one wanted row in this many, picking values beats decoding the page.
-const SPARSE: usize = 12;
 
 /// How a page's values are encoded.
 pub(super) trait Codec {
@@ -39,7 +36,7 @@ pub(super) fn split_page<'a>(part: &'a Part) -> Result<(Option<BooleanBuffer>, &
     }
     let mut input = Cursor(bytes);
     let validity = BooleanBuffer::new(Buffer::from(input.take(rows.div_ceil(8))?), 0, rows);
-    if validity.count_set_bits() != rows - nulls {
+    if simd::count(&validity) != rows - nulls {
         return Err(Error::corrupt("a page's NULLs do not add up"));
     }
     Ok((Some(validity), input.0))

@@ -16,10 +16,8 @@ use super::Staged;
 use super::staged::fields_of;
 use crate::format::{Action, Definition, FieldId, SegmentId, State, Tracker};
 use crate::snapshot::{Read, Scope};
-use crate::txn::back_off;
+use crate::txn::Attempts;
 use crate::{Commit, Result, Table, Transaction, log};
-
-const MAX_ATTEMPTS: u32 = 1000;
 
 #[derive(Debug)]
 pub(super) struct Pass {
@@ -43,7 +41,7 @@ impl Pass {
     }
 
     pub async fn commit(&mut self, table: &Table, results: &[Staged]) -> Result<Commit> {
-        let mut attempts = 1;
+        let mut attempts = Attempts::default();
         loop {
             let mut txn = table.begin().await?.fork("BACKFILL");
             let outcome = self.take_in(&mut txn, results).await;
@@ -52,16 +50,10 @@ impl Pass {
                 Ok(()) => txn.publish().await,
                 Err(error) => Err(error),
             };
-            match outcome {
-                Err(error) if error.calls_for_rerun() && attempts < MAX_ATTEMPTS => {}
-                outcome => {
-                    let commit = outcome?;
-                    self.ours.extend(changes.then_some(commit.version));
-                    return Ok(Commit { attempts, ..commit });
-                }
+            if let Some(commit) = attempts.settle(&table.store, outcome).await? {
+                self.ours.extend(changes.then_some(commit.version));
+                return Ok(commit);
             }
-            back_off(&table.store, attempts).await;
-            attempts += 1;
         }
     }
 
