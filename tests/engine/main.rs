@@ -4,6 +4,7 @@ mod adopt;
 mod backfill;
 mod changes;
 mod costs;
+mod disk;
 mod frozen;
 mod generated;
 mod jobs;

@@ -7,17 +7,20 @@
 //! and change it in a [`Transaction`]. Every call needs a Tokio runtime with its timer enabled, and
 //! uses as many cores as that has workers. `examples/embed.rs` is a whole program.
 
+mod adopt;
 mod arrays;
 pub mod cast;
 mod changes;
 mod data;
 mod database;
 mod error;
+mod expression;
 mod file;
 mod filter;
 mod format;
 mod inspect;
 pub mod int96;
+mod job;
 mod layer;
 mod log;
 mod monitor;
@@ -41,16 +44,17 @@ pub use changes::ChangeFeed;
 pub use data::Data;
 pub use database::Database;
 pub use error::{Error, ErrorKind, Result};
-pub use filter::{ColumnName, Comparison, Expression, Filter, Value, col, computed};
+pub use expression::{Compiler, Expression, computed};
+pub use filter::{ColumnName, Comparison, Filter, Value, col};
 pub use format::{PARTITION_DATE, PARTITION_TIME, Period, ROW_ID};
 pub use inspect::{ByteUsage, ColumnInfo, FileInfo, HistoryEntry, Verification};
+pub use job::{
+    BackfillJob, BackfillOutcome, BackfillTask, BackfillWorker, Job, JobMode, JobPlan, JobSpec, Staged,
+};
 pub use monitor::Monitor;
 pub use object_store;
 pub use ops::vacuum::Vacuumed;
-pub use ops::{
-    Backfill, BackfillJob, BackfillOutcome, BackfillTask, BackfillWorker, Change, Compiler, Generation, Job,
-    JobMode, JobPlan, JobSpec, NewColumn, NewValue, Optimize, Overwrite, Sorter, Staged, TableSpec,
-};
+pub use ops::{Backfill, Change, Generation, NewColumn, NewValue, Optimize, Overwrite, Sorter, TableSpec};
 pub use scan::{Batches, Estimate, Scan, Split};
 pub use snapshot::{PartitionBy, Snapshot};
 pub use store::Options;

@@ -239,7 +239,7 @@ impl Snapshot {
         if let Ok(Some(latest)) = log::latest(&self.store, None).await {
             // A tag on its version saves neither a writer's own files nor older row maps.
             if self.reads.is_some() && latest.oldest > self.state.oldest {
-                return Err(crate::txn::vacuumed(&self.state));
+                return Err(self.state.vacuumed());
             }
             latest.check_kept(self.state.version)?;
         }

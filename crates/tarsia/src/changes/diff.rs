@@ -19,12 +19,10 @@ pub(super) struct Diff {
 }
 
 async fn live(files: &Files, segment: Option<&Arc<Segment>>) -> Result<RoaringBitmap> {
-    let mut live = RoaringBitmap::new();
-    if let Some(segment) = segment {
-        live.insert_range(0..segment.rows);
-        live -= bitmap::read(files.store(), segment).await?;
+    match segment {
+        Some(segment) => bitmap::live(files.store(), segment).await,
+        None => Ok(RoaringBitmap::new()),
     }
-    Ok(live)
 }
 
 /// It reads bitmaps and patches' positions, and no values.

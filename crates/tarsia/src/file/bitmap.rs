@@ -30,6 +30,13 @@ pub(crate) async fn read(store: &Store, segment: &Segment) -> Result<RoaringBitm
     }
 }
 
+/// The positions that are not deleted.
+pub(crate) async fn live(store: &Store, segment: &Segment) -> Result<RoaringBitmap> {
+    let mut all = RoaringBitmap::new();
+    all.insert_range(0..segment.rows);
+    Ok(all - read(store, segment).await?)
+}
+
 pub(crate) async fn write(staging: &Staging, bitmaps: Vec<RoaringBitmap>) -> Result<Vec<Deletes>> {
     if bitmaps.is_empty() {
         return Ok(Vec::new());

@@ -23,4 +23,4 @@ pub(crate) use direct::pack_text;
 pub(crate) use reader::{Column, Files};
 pub(crate) use staging::{FOLDERS, Kind, Staging, stamp_of};
 pub(crate) use stock::check_writable;
-pub(crate) use writer::{FileWriter, GROUP_BYTES, Written};
+pub(crate) use writer::FileWriter;

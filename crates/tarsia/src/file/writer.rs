@@ -21,8 +21,6 @@ use crate::store::Sink;
 use crate::task::{self, Task};
 use crate::{Result, arrays};
 
-/// The most decoded bytes in a row group, or in a batch of a scan, unless one row has more.
-pub(crate) const GROUP_BYTES: usize = 64 << 20;
 /// Less than this is encoded sooner than it is handed to another thread.
 const TASK_BYTES: usize = 256 << 10;
 

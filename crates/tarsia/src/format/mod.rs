@@ -15,6 +15,7 @@ mod state;
 mod stats;
 pub(crate) mod types;
 pub(crate) mod varint;
+mod widening;
 
 pub(crate) use derived::{Generated, Tracker};
 pub(crate) use literal::Literal;
@@ -30,3 +31,4 @@ pub(crate) use segments::Segments;
 pub(crate) use shelf::Shelf;
 pub(crate) use state::{Definition, State};
 pub(crate) use stats::{Bound, Stats};
+pub(crate) use widening::is_wider;

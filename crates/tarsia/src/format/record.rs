@@ -140,6 +140,12 @@ impl Action {
         }
     }
 
+    /// The fields that the action adds layers to.
+    pub fn written_fields(&self) -> impl Iterator<Item = FieldId> {
+        let layers = if let Self::AddLayers { layers, .. } = self { layers.as_slice() } else { &[] };
+        layers.iter().map(|(field, _)| *field)
+    }
+
     /// The segment whose cells or rows the action changes.
     pub fn changed_segment(&self) -> Option<SegmentId> {
         match self {

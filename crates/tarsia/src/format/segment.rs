@@ -174,12 +174,40 @@ pub(crate) struct Segment {
 }
 
 impl Segment {
+    /// A new one, whose id is still to be set. `stats` are those of the base file's columns.
+    pub fn new(
+        base: FileRef,
+        rows: u32,
+        fields: FieldRuns,
+        stats: impl Iterator<Item = Stats>,
+        partition: Vec<Literal>,
+    ) -> Self {
+        let bounds: Vec<_> = stats.take(LOGGED_BOUNDS).map(|stats| stats.to_text()).collect();
+        let (bounds, layers) = (bounds.join(",").into(), BTreeMap::new());
+        Self { id: 0, rows, base, fields, bounds, partition, clustered: false, deletes: None, layers }
+    }
+
     pub fn live_rows(&self) -> u32 {
         self.rows.saturating_sub(self.deletes.as_ref().map_or(0, |deletes| deletes.rows))
     }
 
     pub fn stack(&self, field: FieldId) -> &[Layer] {
         self.layers.get(&field).map_or(&[], |stack| stack)
+    }
+
+    /// The field's column in the base file, if it has one there and no layer hides it all.
+    pub fn base_column(&self, field: FieldId) -> Option<u32> {
+        self.fields.column_of(field).filter(|_| !self.stack(field).first().is_some_and(Layer::covers_all))
+    }
+
+    /// Those of all the layers.
+    pub fn slices(&self) -> impl Iterator<Item = &Slice> {
+        self.layers.values().flat_map(|stack| stack.iter()).filter_map(Layer::slice)
+    }
+
+    /// Its base file, and its share of the sidecars.
+    pub fn bytes(&self) -> u64 {
+        self.base.size + self.slices().map(|slice| slice.bytes).sum::<u64>()
     }
 
     /// What the log alone says about a field's values.
@@ -201,7 +229,7 @@ impl Segment {
 
     /// The path and size of every file that the segment needs, with repeats.
     pub fn files(&self) -> impl Iterator<Item = (&Arc<str>, u64)> {
-        let sidecars = self.layers.values().flat_map(|stack| stack.iter()).filter_map(Layer::file);
+        let sidecars = self.slices().map(|slice| (&slice.file.path, slice.file.size));
         let deletes = self.deletes.iter().map(|deletes| (&deletes.path, deletes.size));
         let map = self.base.map_file.iter().map(|path| (path, self.base.map.1));
         std::iter::once((&self.base.path, self.base.size)).chain(map).chain(sidecars).chain(deletes)

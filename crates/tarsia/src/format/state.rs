@@ -106,6 +106,19 @@ impl State {
         )))
     }
 
+    /// The error of a writer whose version this is, once it is gone.
+    pub fn vacuumed(&self) -> Error {
+        Error::conflict(format!(
+            "VACUUM or DROP removed version {} of table {:?} while it was being changed",
+            self.version, self.name
+        ))
+    }
+
+    /// 0 if there is no log yet.
+    pub fn next_version(&self) -> u64 {
+        if self.txn.is_empty() { 0 } else { self.version + 1 }
+    }
+
     /// The path and size of every file that this version needs, with repeats.
     pub fn files(&self) -> Result<impl Iterator<Item = (&Arc<str>, u64)>> {
         let maps = self.row_maps.iter().map(|map| (&map.file.path, map.file.size));

@@ -178,9 +178,7 @@ impl Snapshot {
                         Layer::Constant(_) => info.constants += 1,
                     }
                 }
-                if let (Some(index), false) =
-                    (segment.fields.column_of(field.id), stack.first().is_some_and(Layer::covers_all))
-                {
+                if let Some(index) = segment.base_column(field.id) {
                     let column = keep_open.insert(files.column(&segment.base, index, 0).await?);
                     info.base_bytes += column.stored_bytes(0..segment.rows);
                 }
@@ -215,20 +213,11 @@ impl Snapshot {
             columns.push(arrays::concat(&values.collect::<Result<Vec<_>>>()?)?);
             fields.push(field);
         }
-        let layer_bytes = |segment: &Segment| {
-            segment
-                .layers
-                .values()
-                .flat_map(|stack| stack.iter())
-                .filter_map(Layer::slice)
-                .map(|slice| slice.bytes)
-                .sum::<u64>()
-        };
         type Measure<'a> = &'a dyn Fn(&Segment) -> u64;
         let measures: [(&str, Measure); 3] = [
             ("rows", &|segment| segment.live_rows().into()),
             ("segments", &|_| 1),
-            ("bytes", &|segment| segment.base.size + layer_bytes(segment)),
+            ("bytes", &Segment::bytes),
         ];
         for (name, measure) in measures {
             let totals = groups.iter().map(|group| group.iter().map(|segment| measure(segment)).sum());

@@ -3,7 +3,6 @@
 use foldhash::{HashMap, HashSet};
 
 use crate::file::FOLDERS;
-use crate::format::Layer;
 use crate::{Result, Table, log};
 
 /// The bytes of a table's data files. Each file counts once, under the first heading that fits it.
@@ -27,8 +26,7 @@ impl Table {
         // One sidecar often serves many segments. It is shared only if they use the same rows of it.
         let (mut used, mut shared) = (HashSet::default(), HashSet::default());
         for segment in latest.segments.all()? {
-            let slices = segment.layers.values().flat_map(|stack| stack.iter()).filter_map(Layer::slice);
-            let slices = slices.map(|slice| (&slice.file.path, slice.column, slice.start));
+            let slices = segment.slices().map(|slice| (&slice.file.path, slice.column, slice.start));
             let parts = slices.chain([(&segment.base.path, 0, 0)]).collect::<HashSet<_>>();
             shared.extend(parts.into_iter().filter(|part| !used.insert(*part)).map(|(path, ..)| path));
         }

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use futures::{StreamExt, TryStreamExt};
 
-use crate::file::{Column, Files, GROUP_BYTES, bitmap};
+use crate::file::{Column, Files, bitmap};
 use crate::format::{Entry, FileRef, Layer, Segment, State};
 use crate::layer::Stacks;
 use crate::log::{self, LogFile};
 use crate::rows::Rows;
+use crate::store::GROUP_BYTES;
 use crate::store::Store;
 use crate::{Error, ErrorKind, Result, Table, arrays, task};
 

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, UInt32Array};
 use arrow::datatypes::{DataType, Field as ArrowField};
 
-use crate::file::{FileWriter, GROUP_BYTES, Kind, Staging};
+use crate::file::{FileWriter, Kind, Staging};
 use crate::format::{Field, FieldId, Layer, Segment, SegmentId};
 use crate::rows::Rows;
+use crate::store::GROUP_BYTES;
 use crate::{Result, arrays};
 
 /// Past this, the next segment starts a new file.

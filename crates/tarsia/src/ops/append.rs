@@ -10,10 +10,11 @@ use futures::{StreamExt, TryStreamExt};
 use super::derive::{Formula, check_not_generated};
 use super::held::{Held, Place};
 use super::segments::SegmentWriter;
-use crate::file::{GROUP_BYTES, Staging};
+use crate::file::Staging;
 use crate::format::{Action, Field, Literal, Segment, State, fold_case};
 use crate::partition::Partitioning;
 use crate::spill::{Spill, Spilled};
+use crate::store::GROUP_BYTES;
 use crate::{Data, Error, Monitor, Result, Transaction, arrays, cast, task};
 
 const YIELD_ROWS: usize = 1024;
@@ -34,7 +35,7 @@ impl Transaction {
     }
 
     /// Numbers new segments and adds them. Returns how many live rows they have.
-    pub(super) fn add_segments(&mut self, segments: Vec<Segment>) -> Result<u64> {
+    pub(crate) fn add_segments(&mut self, segments: Vec<Segment>) -> Result<u64> {
         let rows = segments.iter().map(|segment| u64::from(segment.live_rows())).sum();
         for segment in segments {
             self.push(Action::AddSegment(Arc::new(Segment {

@@ -3,6 +3,7 @@
 //! Each round reads pending rows of the latest version, calls the function for a while, and commits
 //! the results together with the record that those rows are done.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -18,13 +19,9 @@ use crate::layer::{LayerWriter, Shape};
 use crate::rows::Rows;
 use crate::scan::{Col, Columns, Piece, Plan, Target, at_hand};
 use crate::task::lock;
-use crate::{Commit, Error, Filter, Monitor, NewColumn, Result, Snapshot, Table, Transaction, arrays, col};
+use crate::{Error, Filter, Monitor, NewColumn, Result, Snapshot, Transaction, arrays, col};
 
-/// A round lasts a tenth of the time so far, within these limits.
-const SHORTEST_ROUND: Duration = Duration::from_secs(1);
-const LONGEST_ROUND: Duration = Duration::from_secs(30);
-
-/// What [`Table::backfill`] fills.
+/// What [`Table::backfill`](crate::Table::backfill) fills.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Backfill {
@@ -57,51 +54,11 @@ impl Backfill {
             allow_full_scan: false,
         }
     }
-}
 
-impl Table {
-    /// Calls `function` on the inputs of the rows that are pending, and stores what it returns: one
-    /// array for each output. NULL is a result like any other.
-    ///
-    /// It commits every second or so. If the function fails, or the process dies, another call goes
-    /// on from the last commit. The returned [`Commit`] sums up all of them.
-    pub async fn backfill(
-        &self,
-        spec: &Backfill,
-        function: impl FnMut(&RecordBatch) -> Result<Vec<ArrayRef>>,
-    ) -> Result<Commit> {
-        if self.request.is_some() || spec.batch_rows == 0 || spec.commit_rows == 0 {
-            return Err(Error::invalid(
-                "a backfill needs batches of at least one row, and takes no request id: running it again is always safe",
-            ));
-        }
-        let worker = &Mutex::new(Worker::new(function));
-        let (start, mut total) = (Instant::now(), Commit::default());
-        for round in 0.. {
-            let length = (start.elapsed() / 10).clamp(SHORTEST_ROUND, LONGEST_ROUND);
-            let commit = self
-                .transact(|mut txn| async move {
-                    txn.backfill_round(spec, round == 0, true, length, worker).await.map(|()| txn)
-                })
-                .await?;
-            Monitor::resume();
-            total = Commit {
-                rows_matched: total.rows_matched + commit.rows_matched,
-                rows_changed: total.rows_changed + commit.rows_changed,
-                bytes_written: total.bytes_written + commit.bytes_written,
-                attempts: total.attempts.max(commit.attempts),
-                columns: if commit.columns.is_empty() { total.columns } else { commit.columns },
-                ..commit
-            };
-            let mut worker = lock(worker);
-            worker.end(commit.attempts > 1)?;
-            match worker.failure.take() {
-                Some(failure) => return Err(failure),
-                None if worker.finished => break,
-                None => {}
-            }
-        }
-        Ok(total)
+    /// As a tracker lists them: ascending, and each once.
+    pub(crate) fn input_ids(&self, state: &State) -> Result<Vec<FieldId>> {
+        let ids = self.inputs.iter().map(|name| Ok(state.field(name)?.id));
+        Ok(ids.collect::<Result<BTreeSet<_>>>()?.into_iter().collect())
     }
 }
 
@@ -121,19 +78,26 @@ impl Snapshot {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Round {
+    /// It forgets what was done, if the backfill is to recompute.
+    First,
+    Later,
+    /// A worker's, whose results skip the conflict rules. It must mark only its own rows as done,
+    /// since others may make more rows pending meanwhile.
+    Shared,
+}
+
 /// The tracker of an output, if it follows these inputs.
-pub(super) fn tracker_of<'a>(state: &'a State, output: &str, inputs: &[FieldId]) -> Option<&'a Tracker> {
+pub(crate) fn tracker_of<'a>(state: &'a State, output: &str, inputs: &[FieldId]) -> Option<&'a Tracker> {
     state.definition.tracker(state.schema().find(output)?.id).filter(|tracker| tracker.inputs == inputs)
 }
 
 impl Transaction {
-    /// `commits_itself` is false for a worker's round, whose results skip the conflict rules. It must
-    /// mark only its own rows as done, since others may make more rows pending meanwhile.
-    pub(super) async fn backfill_round<F>(
+    pub(crate) async fn backfill_round<F>(
         &mut self,
         spec: &Backfill,
-        is_first: bool,
-        commits_itself: bool,
+        round: Round,
         length: Duration,
         worker: &Mutex<Worker<F>>,
     ) -> Result<()>
@@ -147,14 +111,9 @@ impl Transaction {
             .iter()
             .map(|name| Ok(txn.draft.state.field(name)?.clone()))
             .collect::<Result<Vec<_>>>()?;
-        let input_ids: Vec<_> = inputs
-            .iter()
-            .map(|field| field.id)
-            .collect::<std::collections::BTreeSet<_>>()
-            .into_iter()
-            .collect();
+        let input_ids = spec.input_ids(&txn.draft.state)?;
         txn.check_outputs(spec, &input_ids)?;
-        if spec.recompute && is_first {
+        if spec.recompute && round == Round::First {
             txn.forget_progress(spec, &input_ids).await?;
         }
         let state = txn.state();
@@ -224,7 +183,7 @@ impl Transaction {
         if done.is_empty() && lock(worker).failure.is_some() {
             return Ok(());
         } else if !done.is_empty() {
-            txn.store_results(&fields, &done, commits_itself && spec.filter.is_all()).await?;
+            txn.store_results(&fields, &done, round != Round::Shared && spec.filter.is_all()).await?;
         } else if spec.outputs.iter().all(|(_, data_type)| data_type.is_some()) {
             txn.prepare_outputs(spec, &[], &input_ids)?;
         }
@@ -234,9 +193,6 @@ impl Transaction {
     /// Fails early, before the function has done any work.
     fn check_outputs(&self, spec: &Backfill, inputs: &[FieldId]) -> Result<()> {
         let state = &self.draft.state;
-        if spec.outputs.is_empty() {
-            return Err(Error::invalid("a backfill needs a column to fill"));
-        }
         for (name, data_type) in &spec.outputs {
             let Some(field) = state.schema().find(name) else { continue };
             super::derive::check_not_generated(state, field)?;

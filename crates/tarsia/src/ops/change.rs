@@ -239,7 +239,7 @@ fn unknown_address(state: &State, address: RowId) -> Error {
     ))
 }
 
-pub(super) fn ambiguous(state: &State, address: u64, keys: Option<&RecordBatch>, row: usize) -> Error {
+pub(crate) fn ambiguous(state: &State, address: u64, keys: Option<&RecordBatch>, row: usize) -> Error {
     let shown = keys
         .filter(|keys| row < keys.num_rows())
         .into_iter()

@@ -13,7 +13,7 @@ use crate::scan::{Columns, Piece, Plan, Predicate, Target, at_hand};
 use crate::{Filter, Result, Transaction};
 
 /// Live positions of segments, or `None` for all of a segment's.
-pub(super) type RowSets = Vec<(SegmentId, Option<RoaringBitmap>)>;
+pub(crate) type RowSets = Vec<(SegmentId, Option<RoaringBitmap>)>;
 
 impl Transaction {
     /// Deletes the rows that pass the filter.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray};
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::Schema;
 use roaring::RoaringBitmap;
 
 use super::delete::RowSets;
@@ -17,19 +17,12 @@ use crate::rows::Rows;
 use crate::scan::{BoundExpression, Col, Columns, Target};
 use crate::snapshot::{Read, Scope};
 use crate::store::Store;
-use crate::{Error, Expression, NewColumn, Result, Transaction};
-
-/// Turns the text of a generated column's expression into something to run. `tarsia-sql` gives
-/// its databases one. Without one, a write that would leave such a column stale is refused.
-pub trait Compiler: std::fmt::Debug + Send + Sync {
-    /// The expression must be deterministic, name only `inputs`, and give values of type `output`.
-    fn compile(&self, expression: &str, inputs: &Schema, output: &DataType) -> Result<Arc<dyn Expression>>;
-}
+use crate::{Error, NewColumn, Result, Transaction};
 
 /// How a generated column is computed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Generation {
-    /// Text for the database's [`Compiler`].
+    /// Text for the database's [`Compiler`](crate::Compiler).
     pub expression: String,
     /// Each name in the expression, and the column that it stands for.
     pub inputs: Vec<(String, String)>,
@@ -170,7 +163,7 @@ impl Transaction {
             .map(drop)
     }
 
-    pub(super) async fn mark_pending(&mut self, done: &Field, targets: Vec<Target>) -> Result<()> {
+    pub(crate) async fn mark_pending(&mut self, done: &Field, targets: Vec<Target>) -> Result<()> {
         self.assign(
             vec![(done.clone(), Source::Constant(flag(false)))],
             &Columns::default(),
@@ -180,7 +173,7 @@ impl Transaction {
         .map(drop)
     }
 
-    pub(super) fn targets_of(&self, sets: &RowSets) -> Result<Vec<Target>> {
+    pub(crate) fn targets_of(&self, sets: &RowSets) -> Result<Vec<Target>> {
         let mut targets = Vec::with_capacity(sets.len());
         for (id, positions) in sets {
             let target =
@@ -200,7 +193,7 @@ impl Transaction {
     }
 
     /// The rows that the actions' layers of the chosen fields cover.
-    pub(super) async fn rows_covered(
+    pub(crate) async fn rows_covered(
         &self,
         actions: &[Action],
         chosen: impl Fn(FieldId) -> bool,

@@ -60,7 +60,7 @@ fn newest_patches(stack: &[Layer], count: usize) -> Recipe {
 }
 
 /// Whether an update of the field would fold its stack.
-pub(super) fn is_deep(segment: &Segment, field: FieldId) -> bool {
+pub(crate) fn is_deep(segment: &Segment, field: FieldId) -> bool {
     when_due(segment, segment.stack(field)).is_some()
 }
 
@@ -110,7 +110,7 @@ impl Transaction {
     }
 
     /// Folds those of the stacks that are deep.
-    pub(super) async fn fold_due(&mut self, stacks: BTreeSet<(SegmentId, FieldId)>) -> Result<()> {
+    pub(crate) async fn fold_due(&mut self, stacks: BTreeSet<(SegmentId, FieldId)>) -> Result<()> {
         let (mut due, mut spread) = (BTreeMap::new(), BTreeSet::new());
         for (id, field) in stacks {
             let Some(segment) = self.draft.state.segment(id)? else { continue };

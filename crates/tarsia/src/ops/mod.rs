@@ -1,16 +1,14 @@
 //! The operations, one to a module. Each adds methods to [`Transaction`].
 
-mod adopt;
-pub(crate) mod alter;
+mod alter;
 mod append;
-mod backfill;
-mod change;
+pub(crate) mod backfill;
+pub(crate) mod change;
 mod create;
 mod delete;
 mod derive;
-mod fold;
+pub(crate) mod fold;
 mod held;
-mod job;
 mod overwrite;
 mod partitions;
 mod relocate;
@@ -21,16 +19,13 @@ mod segments;
 mod translate;
 mod update;
 pub(crate) mod vacuum;
-mod worker;
+pub(crate) mod worker;
 
 pub use alter::NewColumn;
 pub use backfill::Backfill;
 pub use change::Change;
 pub use create::TableSpec;
-pub use derive::{Compiler, Generation};
-pub use job::{
-    BackfillJob, BackfillOutcome, BackfillTask, BackfillWorker, Job, JobMode, JobPlan, JobSpec, Staged,
-};
+pub use derive::Generation;
 pub use overwrite::Overwrite;
 pub use rewrite::{Optimize, Sorter};
 pub use update::NewValue;

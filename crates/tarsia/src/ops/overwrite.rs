@@ -57,7 +57,7 @@ impl Transaction {
     }
 
     /// Puts segments that are already written in the place of rows.
-    pub(super) async fn replace_rows(
+    pub(crate) async fn replace_rows(
         &mut self,
         segments: Vec<Segment>,
         what: &Overwrite,

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, RecordBatch, UInt64Array};
+use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, UInt64Array};
+use arrow::buffer::BooleanBuffer;
 use foldhash::HashMap;
 use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringBitmap;
@@ -61,9 +62,7 @@ impl Transaction {
                 id,
                 match positions {
                     Some(positions) => positions,
-                    None => {
-                        RoaringBitmap::from_iter(0..segment.rows) - bitmap::read(txn.store(), segment).await?
-                    }
+                    None => bitmap::live(txn.store(), segment).await?,
                 },
             );
         }
@@ -149,20 +148,34 @@ struct Mover {
 
 impl Mover {
     async fn change(&mut self, piece: Piece) -> Result<Change> {
-        let (mut rows, mut keep) = (Vec::new(), Vec::new());
-        for &position in &piece.rows.to_buffer() {
-            let now = self.translator.translate(RowId::new(piece.segment.id, position)).await?;
-            let now = now.filter(|now| {
-                self.wanted.get(&now.segment()).is_some_and(|wanted| wanted.contains(now.position()))
-            });
-            keep.push(now.is_some());
-            rows.extend(now.map(|now| now.0));
+        let (id, positions) = (piece.segment.id, piece.rows.to_buffer());
+        let (mut rows, mut keep) = (Vec::new(), BooleanBufferBuilder::new(positions.len()));
+        if let Some(wanted) = self.wanted.get(&id) {
+            // The segment is still there, so no row has moved.
+            let span = piece.rows.span();
+            let kept: BooleanBuffer = match wanted.range_cardinality(span.clone()) == span.len() as u64 {
+                true => BooleanBuffer::new_set(positions.len()),
+                false => positions.iter().map(|&position| wanted.contains(position)).collect(),
+            };
+            rows.extend(
+                piece.rows.filter(&kept).to_buffer().iter().map(|&position| RowId::new(id, position).0),
+            );
+            keep.append_buffer(&kept);
+        } else {
+            for &position in &positions {
+                let now = self.translator.translate(RowId::new(id, position)).await?;
+                let now = now.filter(|now| {
+                    self.wanted.get(&now.segment()).is_some_and(|wanted| wanted.contains(now.position()))
+                });
+                keep.append(now.is_some());
+                rows.extend(now.map(|now| now.0));
+            }
         }
         let values =
             RecordBatch::try_from_iter(self.fields.iter().map(|field| &field.name).zip(piece.columns))?;
         Ok(Change::update(
             UInt64Array::from(rows),
-            arrow::compute::filter_record_batch(&values, &BooleanArray::from(keep))?,
+            arrow::compute::filter_record_batch(&values, &BooleanArray::from(keep.finish()))?,
         ))
     }
 }

@@ -7,8 +7,8 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::Field as ArrowField;
 
 use crate::Result;
-use crate::file::{FileWriter, Kind, Staging, Written};
-use crate::format::{Definition, Field, LOGGED_BOUNDS, Literal, Segment};
+use crate::file::{FileWriter, Kind, Staging};
+use crate::format::{Definition, Field, Literal, Segment};
 use crate::task::{self, Task};
 
 /// Fat rows end a segment before it has its full number.
@@ -85,7 +85,10 @@ impl SegmentWriter {
     async fn close(&mut self, file: FileWriter) -> Result<impl Future<Output = Result<Segment>> + use<>> {
         let (fields, partition, rows) = (self.fields.clone(), self.partition.clone(), file.rows());
         let syncing = file.close().await?;
-        Ok(async move { Ok(segment(syncing.await?, rows, &fields, partition)) })
+        Ok(async move {
+            let (written, ids) = (syncing.await?, fields.iter().map(|field| field.id).collect());
+            Ok(Segment::new(written.file.clone(), rows, ids, written.stats(), partition))
+        })
     }
 
     async fn wait_until(&mut self, still_finishing: usize) -> Result<()> {
@@ -93,20 +96,5 @@ impl SegmentWriter {
             self.done.push(task.await?);
         }
         Ok(())
-    }
-}
-
-fn segment(written: Written, rows: u32, fields: &[Field], partition: Vec<Literal>) -> Segment {
-    let bounds: Vec<_> = written.stats().take(LOGGED_BOUNDS).map(|stats| stats.to_text()).collect();
-    Segment {
-        id: 0,
-        rows,
-        base: written.file,
-        fields: fields.iter().map(|field| field.id).collect(),
-        bounds: bounds.join(",").into(),
-        partition,
-        clustered: false,
-        deletes: None,
-        layers: Default::default(),
     }
 }

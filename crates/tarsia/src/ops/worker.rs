@@ -12,7 +12,7 @@ use super::held::Place;
 use crate::format::Field;
 use crate::{Error, Result, cast};
 
-pub(super) struct Worker<F> {
+pub(crate) struct Worker<F> {
     function: F,
     /// The inputs and outputs of the calls whose results are not committed.
     calls: Vec<(RecordBatch, Vec<ArrayRef>)>,
@@ -26,7 +26,7 @@ pub(super) struct Worker<F> {
 }
 
 /// The results for one batch.
-pub(super) struct Outputs {
+pub(crate) struct Outputs {
     /// The outputs of at least one call.
     pub parts: Vec<Vec<ArrayRef>>,
     /// Where each row is among them. By default there is one part, with just those rows.

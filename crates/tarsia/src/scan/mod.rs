@@ -1,6 +1,10 @@
 //! Reading a table version: projection, filter, limit and take.
 
 mod columns;
+mod estimate;
+mod node;
+mod opened;
+mod output;
 mod plan;
 mod predicate;
 mod shuffle;
@@ -11,22 +15,23 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
 pub(crate) use columns::{BoundExpression, Col, Columns};
-use foldhash::{HashMap, HashSet};
+pub use estimate::Estimate;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
+use output::Output;
 pub(crate) use plan::{Piece, Plan, Target, at_hand};
 pub(crate) use predicate::Predicate;
 use shuffle::Shard;
 pub use split::Split;
 pub(crate) use split::{addresses, narrow};
 
-use crate::file::{bitmap, pack_text};
-use crate::format::{Layer, Segment};
+use crate::file::bitmap;
+use crate::format::Segment;
 use crate::rows::Rows;
-use crate::{Error, Filter, Result, Snapshot, arrays};
+use crate::{Error, Filter, Result, Snapshot};
 
 /// A read of one table version. Rows come in the table's order, unless it is shuffled.
 #[derive(Clone, Debug)]
@@ -42,64 +47,6 @@ pub struct Scan {
     unpacked: bool,
     seed: Option<u64>,
     shard: Option<Shard>,
-}
-
-/// The most that a scan reads, worked out from the log alone.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Estimate {
-    /// Partitions that may hold a matching row.
-    pub partitions: usize,
-    /// Files that supply a needed column, or a bitmap.
-    pub files: usize,
-    /// Live rows before filtering.
-    pub rows: u64,
-    /// The needed columns' bytes. A base file counts as evenly divided among its columns.
-    pub bytes: u64,
-}
-
-/// Turns stored columns into the batches that the caller asked for.
-struct Output {
-    schema: SchemaRef,
-    /// For each column of the schema, its index among those read.
-    sources: Vec<usize>,
-    batch_size: usize,
-}
-
-impl Output {
-    fn batch(&self, columns: &[ArrayRef], rows: std::ops::Range<usize>) -> Result<RecordBatch> {
-        let declared = self.sources.iter().zip(&self.schema.fields).map(|(&source, field)| {
-            let column = &columns[source];
-            let column = if column.len() == rows.len() {
-                column.clone()
-            } else {
-                column.slice(rows.start, rows.len())
-            };
-            // Arrow's cast gives the same, more slowly.
-            let text =
-                column.as_string_opt().filter(|_| matches!(field.data_type(), DataType::Dictionary(..)));
-            text.and_then(|text| pack_text(text, field.data_type()))
-                .unwrap_or_else(|| arrays::convert(&column, field.data_type()))
-                .map_err(|error| error.context(format_args!("column {:?}", field.name())))
-        });
-        arrays::batch(&self.schema, declared.collect::<Result<_>>()?, rows.len())
-    }
-
-    fn batches(&self, columns: &[ArrayRef], rows: usize) -> Result<Vec<RecordBatch>> {
-        let (mut batches, mut start, mut size) = (Vec::new(), 0, self.batch_size.min(rows));
-        while start < rows {
-            let end = rows.min(start + size);
-            match self.batch(columns, start..end) {
-                Ok(batch) => {
-                    batches.push(batch);
-                    start = end;
-                }
-                // A dictionary with narrow keys can hold only so many distinct values.
-                Err(_) if size > 1 => size /= 2,
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(batches)
-    }
 }
 
 impl Scan {
@@ -218,35 +165,6 @@ impl Scan {
         }
         let batches = self.clone().columns([""; 0]).stream()?;
         batches.try_fold(0, |count, batch| async move { Ok(count + batch.num_rows() as u64) }).await
-    }
-
-    /// Says how much the scan would read at most, and reads nothing.
-    pub fn estimate(&self) -> Result<Estimate> {
-        let (mut columns, _) = self.output()?;
-        let predicate = Predicate::bind(&self.filter, &self.snapshot.state)?;
-        for col in predicate.iter().flat_map(|predicate| predicate.columns.iter()) {
-            columns.add(col.clone());
-        }
-        let (mut partitions, mut files, mut rows) = (HashSet::default(), HashMap::<_, u64>::default(), 0);
-        for segment in Predicate::segments(predicate.as_deref(), &self.snapshot.state)? {
-            partitions.insert(&segment.partition);
-            rows += u64::from(segment.live_rows());
-            let column_bytes = segment.base.data_bytes() / segment.fields.ids().count().max(1) as u64;
-            let mut reads: Vec<_> =
-                segment.deletes.iter().map(|deletes| (&deletes.path, deletes.len.into())).collect();
-            for field in columns.field_ids() {
-                let stack = segment.stack(field);
-                reads.extend(
-                    stack.iter().filter_map(Layer::slice).map(|slice| (&slice.file.path, slice.bytes)),
-                );
-                if !stack.first().is_some_and(Layer::covers_all) && segment.fields.column_of(field).is_some()
-                {
-                    reads.push((&segment.base.path, column_bytes));
-                }
-            }
-            reads.into_iter().for_each(|(path, bytes)| *files.entry(path).or_default() += bytes);
-        }
-        Ok(Estimate { partitions: partitions.len(), files: files.len(), rows, bytes: files.values().sum() })
     }
 
     fn output(&self) -> Result<(Columns, Output)> {

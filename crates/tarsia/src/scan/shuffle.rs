@@ -44,12 +44,7 @@ pub(super) fn blocks(segments: Vec<Arc<Segment>>, seed: Option<u64>, shard: Shar
     let total: u64 = segments.iter().map(|segment| u64::from(segment.rows)).sum();
     let mut blocks = Vec::new();
     for segment in &segments {
-        let sidecars = segment
-            .layers
-            .values()
-            .flat_map(|stack| stack.iter())
-            .filter_map(|layer| Some(layer.slice()?.bytes));
-        let row_bytes = (segment.base.size + sidecars.sum::<u64>()) / u64::from(segment.rows);
+        let row_bytes = segment.bytes() / u64::from(segment.rows);
         // A small table has small blocks, so that each shard gets rows from all over it.
         let rows = (BLOCK_BYTES / row_bytes.max(1))
             .min(total / shard.count.saturating_mul(WINDOW_BLOCKS) as u64)

@@ -208,8 +208,14 @@ fn publish(staging: &Path, path: &Path, bytes: &[u8], mode: Put) -> io::Result<b
 /// Writes in place: replacing or emptying a file makes ext4 flush it.
 fn overwrite(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = OpenOptions::new().write(true).create(true).truncate(false).open(path)?;
+    let before = file.metadata()?;
+    // A copy of the table that is made of hard links must keep its own contents.
+    #[cfg(unix)]
+    if std::os::unix::fs::MetadataExt::nlink(&before) > 1 {
+        return fs::remove_file(path).and_then(|()| fs::write(path, bytes));
+    }
     file.write_all(bytes)?;
-    if file.metadata()?.len() > bytes.len() as u64 { file.set_len(bytes.len() as u64) } else { Ok(()) }
+    if before.len() > bytes.len() as u64 { file.set_len(bytes.len() as u64) } else { Ok(()) }
 }
 
 fn create_new(path: &Path) -> io::Result<File> {

@@ -19,6 +19,9 @@ pub use object::Objects;
 
 use crate::{Error, Result};
 
+/// The most decoded bytes in a row group, or in a batch of a scan, unless one row has more.
+pub(crate) const GROUP_BYTES: usize = 64 << 20;
+
 /// Where a database keeps its files. Paths are relative to it, and separated by `/`.
 /// One that starts with `/` is absolute on the same disk or in the same bucket, and is only read.
 ///
@@ -122,7 +125,7 @@ impl Default for Options {
 impl Options {
     /// The most decoded bytes in a new row group, or in a batch of a scan. Several are in flight.
     pub(crate) fn group_bytes(&self) -> usize {
-        (self.write_buffer_bytes / 16).clamp(1 << 20, crate::file::GROUP_BYTES)
+        (self.write_buffer_bytes / 16).clamp(1 << 20, GROUP_BYTES)
     }
 }
 

@@ -17,13 +17,6 @@ use crate::format::{Action, FieldId, Record, SegmentId, State};
 use crate::snapshot::Read;
 use crate::{Error, Result};
 
-pub(crate) fn vacuumed(base: &State) -> Error {
-    Error::conflict(format!(
-        "VACUUM or DROP removed version {} of table {:?} while it was being changed",
-        base.version, base.name
-    ))
-}
-
 /// What an action does to the table as a whole.
 #[derive(Clone, Copy, PartialEq)]
 enum Reach {
@@ -64,13 +57,7 @@ struct Touch {
 }
 
 fn written_fields(actions: &[Action]) -> impl Iterator<Item = FieldId> + '_ {
-    actions
-        .iter()
-        .flat_map(|action| match action {
-            Action::AddLayers { layers, .. } => layers.as_slice(),
-            _ => &[],
-        })
-        .map(|(field, _)| *field)
+    actions.iter().flat_map(Action::written_fields)
 }
 
 /// Whether the winner would have done the same, to the same effect, after our changes.
@@ -141,7 +128,7 @@ pub(super) fn check(
         }
         let why = match action {
             _ if reach(action) == Reach::Replaces => Some("replaced the table"),
-            Action::Expire(oldest) if *oldest > base.version => return Err(vacuumed(base)),
+            Action::Expire(oldest) if *oldest > base.version => return Err(base.vacuumed()),
             Action::Rewrite { from, .. } => {
                 gone_or_changed.extend(from);
                 let overwrites = |id: &SegmentId| touched.contains_key(id);

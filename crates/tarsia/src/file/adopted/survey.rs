@@ -14,9 +14,10 @@ use parquet::schema::types::SchemaDescPtr;
 use super::header::Header;
 use super::{levels, schema};
 use crate::file::map::{Chunk, Encoding, Leaf, Page, block_crcs};
-use crate::file::{GROUP_BYTES, pages, stock};
+use crate::file::{pages, stock};
 use crate::format::Stats;
 use crate::rows::Rows;
+use crate::store::GROUP_BYTES;
 use crate::store::Source;
 use crate::{Error, Result, arrays};
 

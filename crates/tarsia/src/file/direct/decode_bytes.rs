@@ -10,11 +10,11 @@ use arrow::datatypes::DataType;
 use super::bits;
 use super::decode::{SHARE_FROM_BYTES, dictionary_indices, wrong_encoding};
 use super::gather::{Validity, row_count, split_page};
-use crate::file::GROUP_BYTES;
 use crate::file::map::{Chunk, Encoding, Page};
 use crate::file::pages::{Part, Selected};
 use crate::format::varint::Cursor;
 use crate::simd::vectorized;
+use crate::store::GROUP_BYTES;
 use crate::{Error, Result, simd};
 
 /// LZ4 cannot shrink anything further than this.

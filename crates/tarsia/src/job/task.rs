@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Staged, planned_version};
 use crate::format::{FieldId, RowId, State};
+use crate::ops::backfill::Round;
 use crate::ops::worker::Worker;
 use crate::scan::narrow;
 use crate::task::lock;
@@ -74,11 +75,11 @@ impl BackfillWorker {
         let worker = &Mutex::new(Worker::new(function));
         let done = match task.work {
             Work::Begin { recompute } => {
-                let spec = &self.spec;
-                let round = |mut txn: Transaction| async move {
-                    txn.backfill_round(spec, recompute, true, Duration::ZERO, worker).await.map(|()| txn)
+                let (spec, round) = (&self.spec, if recompute { Round::First } else { Round::Later });
+                let work = |mut txn: Transaction| async move {
+                    txn.backfill_round(spec, round, Duration::ZERO, worker).await.map(|()| txn)
                 };
-                Done::Committed(self.table.transact(round).await?)
+                Done::Committed(self.table.transact(work).await?)
             }
             Work::Fill { version, txn, addresses, length } => {
                 if self.version.as_ref().is_none_or(|known| known.txn != txn) {
@@ -110,7 +111,7 @@ impl BackfillWorker {
         }
         let mut rest = None;
         let round = async {
-            txn.backfill_round(&spec, false, false, length, worker).await?;
+            txn.backfill_round(&spec, Round::Shared, length, worker).await?;
             if !lock(worker).finished {
                 rest = after_last_row(&txn).await?.map(|next| next..addresses.end);
             }

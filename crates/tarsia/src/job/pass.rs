@@ -13,7 +13,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Staged;
-use super::staged::fields_of;
 use crate::format::{Action, Definition, FieldId, SegmentId, State, Tracker};
 use crate::snapshot::{Read, Scope};
 use crate::txn::Attempts;
@@ -112,7 +111,7 @@ impl Pass {
         let recomputed: Vec<_> =
             then.generated.iter().filter(|generated| written.contains(&generated.field)).collect();
         for segment in task.updates.keys() {
-            let mut since = self.writes.get(segment).into_iter().flatten().flat_map(fields_of);
+            let mut since = self.writes.get(segment).into_iter().flatten().flat_map(Action::written_fields);
             if latest.segment(*segment)?.is_none()
                 || since.any(|field| recomputed.iter().any(|generated| generated.reads(field)))
             {

@@ -13,7 +13,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use listing::Listed;
 
 use crate::file::{Foreign, Staging};
-use crate::format::{LOGGED_BOUNDS, Layer, Literal, Segment, State, Stats, types};
+use crate::format::{Layer, Literal, Segment, State, types};
 use crate::{
     Commit, Database, Error, ErrorKind, Monitor, PartitionBy, Result, TableSpec, Transaction, int96, task,
 };
@@ -127,18 +127,9 @@ async fn segment_of(
     columns.sort_by_key(|(id, _)| *id);
     let (ids, columns): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
     let (base, stats) = file.map(&staging, &columns).await?;
-    let bounds: Vec<_> = stats.iter().take(LOGGED_BOUNDS).map(Stats::to_text).collect();
     let sources = state.definition.partition_by.iter().filter_map(|part| part.source);
     let constants = partition.iter().map(|value| Arc::new(vec![Layer::Constant(value.clone())]));
-    Ok(Some(Segment {
-        id: 0,
-        rows: file.rows(),
-        base,
-        fields: ids.into_iter().collect(),
-        bounds: bounds.join(",").into(),
-        layers: sources.zip(constants).collect(),
-        partition,
-        clustered: false,
-        deletes: None,
-    }))
+    let layers = sources.zip(constants).collect();
+    let segment = Segment::new(base, file.rows(), ids.into_iter().collect(), stats.into_iter(), partition);
+    Ok(Some(Segment { layers, ..segment }))
 }

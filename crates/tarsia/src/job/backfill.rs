@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 
 use super::Staged;
 use super::pass::Pass;
-use super::staged::add_up;
 use super::task::{BackfillOutcome, BackfillTask, Done, Work};
 use crate::format::{FieldId, State, Tracker};
 use crate::ops::backfill::tracker_of;
@@ -62,12 +61,9 @@ enum Phase {
 impl BackfillJob {
     /// A backfill for about this many workers. It reads nothing yet.
     pub fn new(table: Table, spec: Backfill, workers: usize) -> Result<Self> {
-        if table.request.is_some() || [spec.batch_rows, spec.commit_rows, workers].contains(&0) {
-            return Err(Error::invalid(
-                "a backfill needs a worker and batches of at least one row, and takes no request id",
-            ));
-        } else if spec.outputs.is_empty() {
-            return Err(Error::invalid("a backfill needs a column to fill"));
+        table.check_backfill(&spec)?;
+        if workers == 0 {
+            return Err(Error::invalid("a backfill needs a worker"));
         }
         Ok(Self {
             table,
@@ -127,7 +123,7 @@ impl BackfillJob {
             return Ok(());
         }
         match (outcome.done, &mut self.phase) {
-            (Done::Committed(commit), _) => add_up(&mut self.total, &commit),
+            (Done::Committed(commit), _) => self.total.add(&commit),
             (Done::Lost, Phase::Filling { pass, .. }) => (pass.void, pass.lost) = (true, true),
             (Done::Filled { staged, rest }, Phase::Filling { .. }) => {
                 self.written.extend(staged.stacks().map(|(_, field)| field));
@@ -154,7 +150,7 @@ impl BackfillJob {
         if let (Phase::Filling { pass, .. }, false) = (&mut self.phase, self.results.is_empty()) {
             // After a commit whose outcome is unknown they must not be tried again.
             let results = std::mem::take(&mut self.results);
-            add_up(&mut self.total, &pass.commit(&self.table, &results).await?);
+            self.total.add(&pass.commit(&self.table, &results).await?);
             self.committed = Instant::now();
             self.give_up_void_pass();
         }
@@ -213,8 +209,7 @@ impl BackfillJob {
 
     /// The outputs' records of done rows, if each has one that follows these inputs.
     fn trackers(&self, state: &State) -> Result<Option<Vec<Tracker>>> {
-        let inputs = self.spec.inputs.iter().map(|name| Ok(state.field(name)?.id));
-        let inputs: Vec<_> = inputs.collect::<Result<BTreeSet<_>>>()?.into_iter().collect();
+        let inputs = self.spec.input_ids(state)?;
         Ok(self.spec.outputs.iter().map(|(name, _)| tracker_of(state, name, &inputs).cloned()).collect())
     }
 

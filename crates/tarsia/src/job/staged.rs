@@ -68,7 +68,7 @@ impl Staged {
             }
             all.folds.extend(part.folds);
             all.read.extend(part.read);
-            add_up(&mut all.report, &part.report);
+            all.report.add(&part.report);
         }
         Ok(all)
     }
@@ -80,27 +80,8 @@ impl Staged {
     /// Each segment and field that got a layer, with repeats.
     pub(super) fn stacks(&self) -> impl Iterator<Item = (SegmentId, FieldId)> {
         let of_segment = self.updates.iter().map(|(&segment, tasks)| {
-            tasks.iter().flatten().flat_map(fields_of).map(move |field| (segment, field))
+            tasks.iter().flatten().flat_map(Action::written_fields).map(move |field| (segment, field))
         });
         of_segment.flatten()
-    }
-}
-
-/// The fields that an action adds layers to.
-pub(super) fn fields_of(action: &Action) -> impl Iterator<Item = FieldId> {
-    let layers = if let Action::AddLayers { layers, .. } = action { layers.as_slice() } else { &[] };
-    layers.iter().map(|(field, _)| *field)
-}
-
-pub(super) fn add_up(total: &mut Commit, part: &Commit) {
-    total.version = total.version.max(part.version);
-    total.attempts = total.attempts.max(part.attempts);
-    total.rows_matched += part.rows_matched;
-    total.rows_changed += part.rows_changed;
-    total.rows_unmatched += part.rows_unmatched;
-    total.bytes_written += part.bytes_written;
-    if total.columns != part.columns {
-        let named: HashSet<_> = total.columns.iter().cloned().collect();
-        total.columns.extend(part.columns.iter().filter(|name| !named.contains(*name)).cloned());
     }
 }

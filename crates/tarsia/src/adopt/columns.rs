@@ -5,8 +5,8 @@ use foldhash::{HashMap, HashSet};
 
 use super::listing::Listed;
 use crate::file::Foreign;
+use crate::format::is_wider;
 use crate::format::{fold_case, types};
-use crate::ops::alter::is_wider;
 use crate::{Error, NewColumn, Result, int96};
 
 /// A column as one file has it.

@@ -26,7 +26,6 @@ use tokio::sync::OnceCell;
 
 use crate::format::{Action, State};
 use crate::snapshot::{Read, Scope};
-use crate::txn::vacuumed;
 use crate::{Commit, Error, ErrorKind, NewColumn, Overwrite, Result, Table, TableSpec, Transaction, log};
 
 /// What a [`Job`] does with its tasks' rows.
@@ -245,7 +244,7 @@ impl Job {
                 "" => Ok(None),
                 txn => {
                     let state = planned_version(&self.table, outline.version, txn).await?;
-                    state.map(Some).ok_or_else(|| vacuumed(outline))
+                    state.map(Some).ok_or_else(|| outline.vacuumed())
                 }
             }
         };

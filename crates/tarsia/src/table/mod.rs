@@ -1,5 +1,7 @@
 //! The handle on a table, which follows its latest version.
 
+mod backfill;
+
 use std::sync::Arc;
 use std::time::Duration;
 
