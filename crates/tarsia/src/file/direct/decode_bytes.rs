@@ -195,12 +195,16 @@ fn copy_rows(part: &Part, bytes: &[u8], starts: Starts, offsets: &mut Vec<i32>, 
     let rows = part.rows.span();
     let first = (rows.start - part.origin) as usize;
     if (rows.len() - part.rows.len()) * LONG_RUN <= rows.len() {
+        let (skipped, is_steady) = (starts.of(first), matches!(starts, Starts::Steady(_)));
+        if is_steady {
+            starts.extend_offsets(0..part.rows.len(), offsets);
+        }
         for run in part.rows.runs() {
             let (start, end) = ((run.start - part.origin) as usize, (run.end - part.origin) as usize);
-            starts.extend_offsets(start..end, offsets);
-            data.extend_from_slice(
-                &bytes[starts.of(start) - starts.of(first)..starts.of(end) - starts.of(first)],
-            );
+            if !is_steady {
+                starts.extend_offsets(start..end, offsets);
+            }
+            data.extend_from_slice(&bytes[starts.of(start) - skipped..starts.of(end) - skipped]);
         }
         return;
     }
