@@ -2,7 +2,6 @@
 
 use arrow::error::ArrowError;
 use datafusion::common::{DataFusionError, SchemaError};
-use datafusion::sql::sqlparser::parser::ParserError;
 use tarsia::Error;
 
 /// Gives `?` a way from another crate's error to the engine's.
@@ -13,21 +12,6 @@ pub(crate) trait OrError<T> {
 impl<T> OrError<T> for Result<T, DataFusionError> {
     fn or_error(self) -> tarsia::Result<T> {
         self.map_err(|error| from_datafusion(&error))
-    }
-}
-
-impl<T> OrError<T> for Result<T, ParserError> {
-    fn or_error(self) -> tarsia::Result<T> {
-        self.map_err(|error| match error {
-            ParserError::ParserError(message) if message.starts_with("No infix parser") => {
-                let place = message.rfind(" at Line").map_or("", |start| &message[start..]);
-                Error::invalid(format!("syntax error: unknown operator{place}"))
-            }
-            ParserError::ParserError(message) | ParserError::TokenizerError(message) => {
-                Error::invalid(format!("syntax error: {message}"))
-            }
-            ParserError::RecursionLimitExceeded => crate::syntax::too_deep(),
-        })
     }
 }
 
@@ -91,18 +75,4 @@ pub(crate) fn missing_column(error: &DataFusionError) -> Option<&datafusion::com
         },
         _ => None,
     }
-}
-
-/// The candidate that is a slip of the finger away from `word`.
-pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let (folded, most) = (word.to_lowercase(), (word.len() / 3).max(1));
-    let distance = |candidate: &str| strsim::osa_distance(&folded, &candidate.to_lowercase());
-    let (distance, closest) =
-        candidates.into_iter().map(|candidate| (distance(candidate), candidate)).min()?;
-    ((1..=most).contains(&distance) && distance < word.len()).then_some(closest)
-}
-
-/// A sentence to add to an error, which names the [`closest`] candidate, or nothing.
-pub fn suggestion<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
-    closest(name, candidates).map(|meant| format!(". Did you mean {meant:?}?")).unwrap_or_default()
 }

@@ -1,8 +1,9 @@
 //! A planned query, and running it.
 
+use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::MemTable;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -15,10 +16,12 @@ use datafusion::prelude::SessionConfig;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use tarsia::{Estimate, Result};
+use tarsia::{Database, Result};
 
 use crate::error::{OrError, from_datafusion};
+use crate::files::{Exported, export};
 use crate::provider::ScanExec;
+use crate::reports;
 use crate::spilling::{Budget, made_bytes, read_bytes};
 
 /// A query that is ready to run, any number of times. It reads the table versions that were the
@@ -66,6 +69,12 @@ impl Query {
         Ok(if batches.is_empty() { vec![RecordBatch::new_empty(schema)] } else { batches })
     }
 
+    /// Writes the query's rows to a file. See [`export`].
+    pub async fn export(&self, database: &Database, path: &Path, format: Option<&str>) -> Result<Exported> {
+        let (schema, batches) = self.stream().await?;
+        export(database, schema, batches, path, format).await
+    }
+
     /// One row for each scan of a table, with the most that it would read.
     pub(crate) async fn estimate(&self) -> Result<RecordBatch> {
         let mut scans = Vec::new();
@@ -73,7 +82,7 @@ impl Query {
             scans.extend(node.downcast_ref::<ScanExec>().map(|scan| (scan.table.clone(), scan.estimate)));
             Ok(TreeNodeRecursion::Continue)
         });
-        estimates(&scans)
+        reports::estimates(&scans)
     }
 
     /// With the settings to run it under, whose batch size suits its rows.
@@ -103,19 +112,6 @@ impl Query {
         }
         crate::stack::roomy(state.create_physical_plan(&self.plan)).await.or_error()
     }
-}
-
-pub(crate) fn estimates(scans: &[(String, Estimate)]) -> Result<RecordBatch> {
-    let column = |of: fn(&Estimate) -> u64| {
-        Arc::new(UInt64Array::from_iter_values(scans.iter().map(|(_, estimate)| of(estimate)))) as ArrayRef
-    };
-    Ok(RecordBatch::try_from_iter([
-        ("table", Arc::new(StringArray::from_iter_values(scans.iter().map(|(table, _)| table))) as ArrayRef),
-        ("partitions", column(|estimate| estimate.partitions as u64)),
-        ("files", column(|estimate| estimate.files as u64)),
-        ("rows", column(|estimate| estimate.rows)),
-        ("bytes", column(|estimate| estimate.bytes)),
-    ])?)
 }
 
 /// Whether a plan only passes rows along. People expect those to stay in order, and sorted input

@@ -1,69 +1,20 @@
 //! A connection to a database: its settings, temporary tables and open transaction.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use arrow::array::{ArrayRef, ListBuilder, RecordBatch, StringBuilder, UInt64Array};
 use datafusion::common::ScalarValue;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::sql::sqlparser::ast;
-use futures::future::BoxFuture;
-use tarsia::{Commit, Database, Error, Options, Result, Snapshot, Table};
+use tarsia::{Compiler, Database, Error, Options, Result, Snapshot, Table, Transaction};
 
-use crate::bind::Binder;
-use crate::bind::generated::SqlCompiler;
 use crate::settings::Settings;
-use crate::stack::roomy;
-use crate::syntax::{self, Statement};
 use crate::transaction::Explicit;
-use crate::{Query, Source, Spool, SqlTable};
+use crate::{Source, Spool};
 
 /// Values for the `@name` parameters of a statement, by name without the `@`.
 pub type Parameters = HashMap<String, ScalarValue>;
-
-/// What a statement gives back.
-#[derive(Debug)]
-pub enum Output {
-    /// Rows, which are read when asked for.
-    Rows(Box<Query>),
-    /// A write, which has happened. Inside BEGIN it has no version or bytes yet.
-    Written(Commit),
-    /// Nothing.
-    Done,
-}
-
-impl Output {
-    pub(crate) fn batch(batch: RecordBatch) -> Result<Self> {
-        Query::of_batch(batch).map(|query| Self::Rows(Box::new(query)))
-    }
-
-    /// The rows. For a write it is one row that says what it did.
-    pub fn into_query(self) -> Result<Query> {
-        let commit = match self {
-            Self::Rows(query) => return Ok(*query),
-            Self::Done => {
-                return Query::of_batch(RecordBatch::new_empty(Arc::new(arrow::datatypes::Schema::empty())));
-            }
-            Self::Written(commit) => commit,
-        };
-        let number = |value: u64| Arc::new(UInt64Array::from(vec![value])) as ArrayRef;
-        let mut columns = ListBuilder::new(StringBuilder::new());
-        columns.append_value(commit.columns.iter().map(Some));
-        Query::of_batch(RecordBatch::try_from_iter([
-            ("version", number(commit.version)),
-            ("rows_matched", number(commit.rows_matched)),
-            ("rows_changed", number(commit.rows_changed)),
-            ("rows_unmatched", number(commit.rows_unmatched)),
-            ("columns", Arc::new(columns.finish()) as ArrayRef),
-            ("bytes_written", number(commit.bytes_written)),
-        ])?)
-    }
-
-    /// Runs [`Self::into_query`] to its end.
-    pub async fn collect(self) -> Result<Vec<RecordBatch>> {
-        self.into_query()?.collect().await
-    }
-}
 
 /// A name that lives as long as the session, and hides a stored table of that name.
 #[derive(Clone)]
@@ -99,60 +50,19 @@ impl std::fmt::Debug for Session {
 }
 
 impl Session {
-    /// A session with default settings.
-    pub fn new(database: Database) -> Self {
-        let database = database.with_compiler(Arc::new(SqlCompiler));
-        let scratch = Database::in_memory()
-            .with_options(database.options().clone())
-            .with_compiler(Arc::new(SqlCompiler));
-        Self(Arc::new(Shared { database, scratch, local: Mutex::default() }))
-    }
-
-    /// Parses a script of statements, separated by semicolons.
-    pub fn parse(script: &str) -> Result<Vec<Statement>> {
-        syntax::parse_script(script)
-    }
-
-    /// Runs a script, and returns the output of its last statement.
-    pub async fn sql(&self, script: &str) -> Result<Output> {
-        self.sql_with(script, &Parameters::new()).await
-    }
-
-    /// Runs a script with values for its parameters. Nothing runs unless all of it parses.
-    pub async fn sql_with(&self, script: &str, parameters: &Parameters) -> Result<Output> {
-        let mut output = Output::Done;
-        for statement in Self::parse(script)? {
-            if let Output::Rows(unread) = &output {
-                // Its errors stop the script like any other statement's.
-                futures::TryStreamExt::try_for_each(unread.stream().await?.1, |_| async { Ok(()) }).await?;
-            }
-            output = self.execute(&statement, parameters).await?;
-        }
-        Ok(output)
+    pub(crate) fn with_compiler(database: Database, compiler: Arc<dyn Compiler>) -> Self {
+        let scratch =
+            Database::in_memory().with_options(database.options().clone()).with_compiler(compiler.clone());
+        Self(Arc::new(Shared {
+            database: database.with_compiler(compiler),
+            scratch,
+            local: Mutex::default(),
+        }))
     }
 
     /// The setting `tarsia.allow_full_scan`.
     pub fn allows_full_scan(&self) -> bool {
         self.local().settings.full_scan_allowed
-    }
-
-    /// Runs one statement.
-    pub fn execute<'a>(
-        &'a self,
-        statement: &'a Statement,
-        parameters: &'a Parameters,
-    ) -> BoxFuture<'a, Result<Output>> {
-        Box::pin(roomy(async move { self.binder(parameters).execute(statement).await }))
-    }
-
-    /// Says how many partitions, files, rows and bytes a statement would read, and runs nothing
-    /// but SET and CREATE TEMPORARY, which leaves a table empty.
-    pub fn dry_run<'a>(
-        &'a self,
-        statement: &'a Statement,
-        parameters: &'a Parameters,
-    ) -> BoxFuture<'a, Result<Output>> {
-        Box::pin(roomy(async move { self.binder(parameters).dry_run(statement).await }))
     }
 
     /// Does what `SET name = value` does.
@@ -178,11 +88,6 @@ impl Session {
         Ok(())
     }
 
-    /// A table, for calls that take SQL expressions. It is not opened until it is used.
-    pub fn table(&self, name: &str) -> SqlTable {
-        SqlTable::new(self.clone(), name)
-    }
-
     /// The names of the stored and the temporary tables.
     pub async fn table_names(&self) -> Result<Vec<String>> {
         let stored = self.database().table_names().await?.into_iter().map(|name| (name.to_lowercase(), name));
@@ -194,6 +99,45 @@ impl Session {
     /// Whether BEGIN has run, and no COMMIT or ROLLBACK since.
     pub fn in_transaction(&self) -> bool {
         self.local().transaction.is_some()
+    }
+
+    pub(crate) fn begin(&self) -> Result<()> {
+        match &mut self.local().transaction {
+            Some(_) => Err(Error::invalid("a transaction is already open")),
+            slot => {
+                *slot = Some(Arc::default());
+                Ok(())
+            }
+        }
+    }
+
+    /// Opens a transaction as BEGIN does, in which writes to `table` go to `txn`. With
+    /// [`Self::take_back`] it lets a task of a [`tarsia::Job`] write through SQL.
+    pub fn lend(&self, table: &str, txn: Transaction) -> Result<()> {
+        self.begin()?;
+        if let Some(explicit) = &self.local().transaction {
+            explicit.insert(table, txn);
+        }
+        Ok(())
+    }
+
+    /// Closes the open transaction, and returns its writes to `table` without committing them.
+    pub fn take_back(&self, table: &str) -> Result<Transaction> {
+        let explicit = self.local().transaction.take();
+        let txn = explicit.and_then(|explicit| explicit.remove(table));
+        txn.ok_or_else(|| Error::invalid("no transaction is open and idle"))
+    }
+
+    pub(crate) fn forbid_replay(&self) {
+        self.local().transaction.iter().for_each(|explicit| explicit.observed.store(true, Ordering::Relaxed));
+    }
+
+    pub(crate) fn refuse_in_transaction(&self, what: &str) -> Result<()> {
+        if self.in_transaction() {
+            Err(Error::unsupported(format!("{what} cannot run inside a transaction")))
+        } else {
+            Ok(())
+        }
     }
 
     /// The stored tables, with this session's memory limit.
@@ -209,25 +153,6 @@ impl Session {
 
     pub(crate) fn local(&self) -> MutexGuard<'_, Local> {
         tarsia::task::lock(&self.0.local)
-    }
-
-    pub(crate) fn binder(&self, parameters: &Parameters) -> Binder<'_> {
-        let local = self.local();
-        let mut state = local.settings.state();
-        state.mark_start_execution();
-        let parameters = parameters
-            .iter()
-            .map(|(name, value)| (name.trim_start_matches('@').to_lowercase(), value.clone()))
-            .collect();
-        Binder {
-            session: self,
-            state,
-            full_scan_allowed: local.settings.full_scan_allowed,
-            parameters,
-            data: HashMap::new(),
-            target: None,
-            files: Arc::default(),
-        }
     }
 
     pub(crate) fn runtime(&self) -> Arc<RuntimeEnv> {

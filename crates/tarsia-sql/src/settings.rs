@@ -8,7 +8,7 @@ use datafusion::logical_expr::registry::FunctionRegistry;
 use tarsia::{Error, Result};
 
 use crate::error::OrError;
-use crate::spilling::{Budget, Pool};
+use crate::spilling::{Budget, Pool, available_memory};
 
 #[derive(Default)]
 pub(crate) struct Settings {
@@ -90,27 +90,4 @@ fn parse_bytes(text: &str) -> Result<usize> {
             "the memory limit {text:?} is not a size of at least 1MB, such as '4GB'"
         ))),
     }
-}
-
-/// The machine's memory, or the container's if that is less.
-fn available_memory() -> usize {
-    static BYTES: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| {
-        let limits = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"];
-        let limits =
-            limits.iter().filter_map(|path| std::fs::read_to_string(path).ok()?.trim().parse::<usize>().ok());
-        limits.chain(physical_memory()).min().unwrap_or(usize::MAX)
-    });
-    *BYTES
-}
-
-#[cfg(unix)]
-fn physical_memory() -> Option<usize> {
-    // SAFETY: `sysconf` only reads a setting.
-    let (pages, size) = unsafe { (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE)) };
-    usize::try_from(pages).ok()?.checked_mul(usize::try_from(size).ok()?)
-}
-
-#[cfg(not(unix))]
-fn physical_memory() -> Option<usize> {
-    None
 }

@@ -9,6 +9,7 @@ use datafusion::logical_expr::{EmptyRelation, ExprSchemable, LogicalPlan, Projec
 use datafusion::sql::sqlparser::ast::{self, Expr, visit_expressions_mut};
 use tarsia::{Compiler, Database, Error, Expression, Generation, Result};
 
+use super::Binder;
 use super::values::is_immutable;
 use crate::error::OrError;
 use crate::provider::to_expression;
@@ -23,10 +24,11 @@ pub(crate) struct SqlCompiler;
 fn plan(
     expression: &str,
     inputs: &Schema,
-) -> Result<(datafusion::logical_expr::Expr, Arc<DFSchema>, super::Binder<'static>)> {
-    static SESSION: LazyLock<Session> = LazyLock::new(|| Session::new(Database::in_memory()));
+) -> Result<(datafusion::logical_expr::Expr, Arc<DFSchema>, Binder<'static>)> {
+    static SESSION: LazyLock<Session> =
+        LazyLock::new(|| Session::with_compiler(Database::in_memory(), Arc::new(SqlCompiler)));
     let (binder, schema) =
-        (SESSION.binder(&Parameters::new()), Arc::new(DFSchema::try_from(inputs.clone()).or_error()?));
+        (Binder::new(&SESSION, &Parameters::new()), Arc::new(DFSchema::try_from(inputs.clone()).or_error()?));
     let planned = binder.expression_on(&parse_expression(expression)?, &schema)?;
     if !is_immutable(&planned) {
         return Err(Error::invalid(format!(

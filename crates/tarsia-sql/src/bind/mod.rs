@@ -29,8 +29,9 @@ pub(crate) use tables::TARGET;
 use tarsia::{Error, Result, Snapshot};
 pub(crate) use values::exact_literal;
 
-use crate::error::{OrError, from_datafusion, missing_column, suggestion};
+use crate::error::{OrError, from_datafusion, missing_column};
 use crate::files::FileReader;
+use crate::names::suggestion;
 use crate::semantics::rewrite_expressions;
 use crate::{Parameters, Query, Session, Source};
 
@@ -65,7 +66,26 @@ pub(crate) struct Bound {
     pub source: Option<LogicalPlan>,
 }
 
-impl Binder<'_> {
+impl<'a> Binder<'a> {
+    pub fn new(session: &'a Session, parameters: &Parameters) -> Self {
+        let local = session.local();
+        let mut state = local.settings.state();
+        state.mark_start_execution();
+        let parameters = parameters
+            .iter()
+            .map(|(name, value)| (name.trim_start_matches('@').to_lowercase(), value.clone()))
+            .collect();
+        Self {
+            session,
+            state,
+            full_scan_allowed: local.settings.full_scan_allowed,
+            parameters,
+            data: HashMap::new(),
+            target: None,
+            files: Arc::default(),
+        }
+    }
+
     pub async fn query(&self, query: Box<ast::Query>) -> Result<Query> {
         Ok(self.runnable(self.bind(query).await?.plan))
     }

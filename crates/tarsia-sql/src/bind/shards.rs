@@ -10,25 +10,17 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::{Column, ScalarValue, TableReference};
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Union, cast, lit};
-use datafusion::sql::sqlparser::ast::{self, Ident, TableFactor, visit_expressions};
+use datafusion::sql::sqlparser::ast::{self, visit_expressions};
 use tarsia::{Error, ErrorKind, Result, Snapshot};
 
 use super::Binder;
 use super::names::Names;
 use super::survey::{Request, Survey};
-use super::tables::offered_columns;
+
 use crate::provider::TarsiaProvider;
 use crate::syntax::{all_of, alone, quoted, select, table_factor};
 
 const SUFFIX: &str = "_TABLE_SUFFIX";
-
-pub(super) fn is_pattern_name(name: &Ident) -> bool {
-    name.quote_style == Some('`') && name.value.ends_with('*')
-}
-
-pub(super) fn is_pattern(relation: &TableFactor) -> bool {
-    matches!(relation, TableFactor::Table { name, .. } if name.0.iter().filter_map(|part| part.as_ident()).any(is_pattern_name))
-}
 
 /// Each table's suffix and version, in the order of their names.
 pub(super) struct Shards(Vec<(String, Snapshot)>);
@@ -138,7 +130,7 @@ impl Shards {
         let (mut columns, mut hidden_names, mut scans) = (Vec::<Field>::new(), Vec::new(), Vec::new());
         let mut known = std::collections::HashSet::new();
         for (suffix, snapshot) in self.0.iter().rev() {
-            let (visible, hidden) = offered_columns(snapshot, survey);
+            let (visible, hidden) = survey.offered_columns(snapshot);
             let fields = visible
                 .iter()
                 .chain(&hidden)

@@ -3,11 +3,12 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 
+use arrow::datatypes::Field;
 use datafusion::sql::sqlparser::ast::{
     Expr, FunctionArg, GroupByExpr, Ident, JoinConstraint, JoinOperator, Query, Select, SelectItem, SetExpr,
     TableFactor, VisitMut, VisitorMut,
 };
-use tarsia::{Error, Result};
+use tarsia::{Error, Result, Snapshot};
 
 use super::{Binder, balance, relations};
 use crate::syntax::{self, AsOf, conjuncts, refuse};
@@ -42,6 +43,24 @@ pub(super) struct Survey {
     pub double_quoted: HashSet<String>,
     /// With their `@`.
     pub parameters: Vec<String>,
+}
+
+impl Survey {
+    /// The columns that a statement can see of a table: the visible ones, and the hidden ones it names.
+    pub fn offered_columns(&self, snapshot: &Snapshot) -> (Vec<Field>, Vec<Field>) {
+        let mut hidden = snapshot.hidden_columns();
+        hidden.retain(|field| self.names.contains_key(&field.name().to_lowercase()));
+        // Planning takes time for every column, and a wide table has thousands.
+        let mut named: Vec<_> = self
+            .names
+            .keys()
+            .filter(|_| !self.needs_all_columns)
+            .filter_map(|name| snapshot.column(name).ok())
+            .collect();
+        named.sort_by(|a, b| a.name().cmp(b.name()));
+        let all = || snapshot.schema().fields.iter().map(|field| field.as_ref().clone()).collect();
+        (if self.needs_all_columns { all() } else { named }, hidden)
+    }
 }
 
 /// The common table expressions of one query.
@@ -153,7 +172,7 @@ impl VisitorMut for Surveyor<'_> {
                 .projection
                 .iter()
                 .any(|item| matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..)));
-        let is_one_pattern = matches!(select.from.as_slice(), [only, rest @ ..] if super::shards::is_pattern(&only.relation)
+        let is_one_pattern = matches!(select.from.as_slice(), [only, rest @ ..] if is_pattern(&only.relation)
             && only.joins.iter().map(|join| &join.relation).chain(rest.iter().map(|from| &from.relation)).all(|other| matches!(other, TableFactor::UNNEST { .. })));
         let conditions = select.selection.iter().filter(|_| is_one_pattern).flat_map(conjuncts).cloned();
         self.conditions.push(conditions.collect());
@@ -268,7 +287,7 @@ impl Surveyor<'_> {
             (args.is_none() && self.is_cte(&folded), self.views.get(&folded).filter(|_| args.is_none()));
         if version.is_some() && (is_cte || view.is_some() || args.is_some()) {
             return Err(Error::invalid(format!("{ident} is not a table, so it has no versions")));
-        } else if is_cte || args.is_some() && !super::tables::is_our_function(&folded) {
+        } else if is_cte || args.is_some() && !is_our_function(&folded) {
             self.survey.has_built_in_columns |= !is_cte;
             return Ok(());
         }
@@ -300,4 +319,16 @@ impl Surveyor<'_> {
         });
         Ok(())
     }
+}
+
+pub(super) fn is_pattern_name(name: &Ident) -> bool {
+    name.quote_style == Some('`') && name.value.ends_with('*')
+}
+
+fn is_pattern(relation: &TableFactor) -> bool {
+    matches!(relation, TableFactor::Table { name, .. } if name.0.iter().filter_map(|part| part.as_ident()).any(is_pattern_name))
+}
+
+fn is_our_function(name: &str) -> bool {
+    ["changes", "history", "files", "read_csv", "read_json", "read_parquet"].contains(&name)
 }

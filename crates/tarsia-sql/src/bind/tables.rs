@@ -9,20 +9,17 @@ use tarsia::{Error, ErrorKind, Result, Snapshot};
 
 use super::Binder;
 use super::names::Names;
-use super::shards::{self, Shards};
-use super::survey::{Request, Survey};
+use super::shards::Shards;
+use super::survey::{Request, Survey, is_pattern_name};
 use crate::Source;
-use crate::error::{OrError, suggestion};
+use crate::error::OrError;
 use crate::files::{FileOptions, FileReader};
+use crate::names::suggestion;
 use crate::provider::{Streamed, TARGET_ROW_ID, TarsiaProvider};
-use crate::statements::show;
+use crate::reports;
 
 /// The name that a statement's own query gives the table that it changes.
 pub(crate) const TARGET: &str = "#target";
-
-pub(super) fn is_our_function(name: &str) -> bool {
-    ["changes", "history", "files", "read_csv", "read_json", "read_parquet"].contains(&name)
-}
 
 pub(super) enum Found {
     Table(Snapshot),
@@ -45,22 +42,6 @@ impl From<Source> for Found {
     fn from(source: Source) -> Self {
         Self::Streamed(source.into())
     }
-}
-
-/// The columns that a statement can see of a table: the visible ones, and the hidden ones it names.
-pub(super) fn offered_columns(snapshot: &Snapshot, survey: &Survey) -> (Vec<Field>, Vec<Field>) {
-    let mut hidden = snapshot.hidden_columns();
-    hidden.retain(|field| survey.names.contains_key(&field.name().to_lowercase()));
-    // Planning takes time for every column, and a wide table has thousands.
-    let mut named: Vec<_> = survey
-        .names
-        .keys()
-        .filter(|_| !survey.needs_all_columns)
-        .filter_map(|name| snapshot.column(name).ok())
-        .collect();
-    named.sort_by(|a, b| a.name().cmp(b.name()));
-    let all = || snapshot.schema().fields.iter().map(|field| field.as_ref().clone()).collect();
-    (if survey.needs_all_columns { all() } else { named }, hidden)
 }
 
 impl Found {
@@ -88,7 +69,7 @@ impl Found {
         };
         Ok(match self {
             Self::Table(snapshot) | Self::Target { snapshot, .. } => {
-                let (visible, hidden) = offered_columns(snapshot, survey);
+                let (visible, hidden) = survey.offered_columns(snapshot);
                 let mut fields: Vec<_> =
                     visible.iter().chain(&hidden).map(|field| respell(names, field)).collect();
                 if !hidden.is_empty() {
@@ -134,7 +115,7 @@ impl Binder<'_> {
             None if request.name.quote_style == Some('\'') => {
                 self.open_files(name, FileOptions::default()).await?
             }
-            None if shards::is_pattern_name(&request.name) => Found::Shards(self.shards(request).await?),
+            None if is_pattern_name(&request.name) => Found::Shards(self.shards(request).await?),
             None => {
                 return Ok(Found::Table(match &request.version {
                     None => self.snapshot(name).await?,
@@ -234,9 +215,9 @@ impl Binder<'_> {
         };
         Ok(match function {
             "history" => {
-                Source::of_batch(show::history(&self.session.handle(subject)?.history().await?)?)?.into()
+                Source::of_batch(reports::history(&self.session.handle(subject)?.history().await?)?)?.into()
             }
-            "files" => Source::of_batch(show::files(&self.snapshot(subject).await?)?)?.into(),
+            "files" => Source::of_batch(reports::files(&self.snapshot(subject).await?)?)?.into(),
             _ => {
                 options.set("format", function.trim_start_matches("read_"))?;
                 self.open_files(subject, options).await?

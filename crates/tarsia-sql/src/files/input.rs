@@ -137,7 +137,7 @@ impl Input {
         let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
         let encoding = options.encoding.filter(|&encoding| encoding != encoding_rs::UTF_8);
         decoder.encoding(encoding).utf8_passthru(true).strip_bom(true);
-        Ok(Box::new(decoder.build(self.unpacked(options.progress.count(self.raw()?))?)))
+        Ok(Box::new(decoder.build(self.unpacked(Box::new(options.progress.count(self.raw()?)))?)))
     }
 
     /// The same contents, decompressed once and for all, for formats that are not read in order.

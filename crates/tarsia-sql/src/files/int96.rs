@@ -11,7 +11,7 @@ use parquet::file::reader::ChunkReader;
 use tarsia::Result;
 use tarsia::int96::{self, MICROS, SECONDS};
 
-use super::options::same_name;
+use crate::names::same_name;
 
 /// Reads as microseconds the columns that `wanted` has so or, without it, those that need it.
 pub(super) fn without_overflow<R: ChunkReader + 'static>(

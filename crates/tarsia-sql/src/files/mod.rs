@@ -4,7 +4,7 @@ mod chunks;
 mod columnar;
 mod csv;
 mod export;
-mod import;
+
 mod input;
 mod int96;
 mod json;
@@ -20,18 +20,20 @@ use arrow::datatypes::SchemaRef;
 pub use export::{Exported, csv_header, csv_lines, export, json_lines};
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
-pub use import::{ImportMode, Imported};
+
 use input::Input;
 pub use options::FileOptions;
-use options::{Format, same_name};
+use options::Format;
 pub use progress::Progress;
 use tarsia::{Error, Result};
+
+use crate::names::same_name;
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// Files of one format, ready to be read any number of times.
 #[derive(Clone)]
-pub struct FileReader {
+pub(crate) struct FileReader {
     schema: SchemaRef,
     files: Files,
 }
@@ -43,12 +45,6 @@ enum Files {
     Columnar(Format, Arc<[Input]>),
 }
 
-impl std::fmt::Debug for FileReader {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("FileReader").field(&self.schema).finish()
-    }
-}
-
 impl FileReader {
     /// Finds the columns and types of files, given by paths or patterns. `-` is standard input.
     /// Text files are read through once.
@@ -58,7 +54,7 @@ impl FileReader {
 
     /// As [`Self::open`], but the types of CSV are those of its first rows, where these leave no
     /// doubt. Reading then fails at a cell that shows them wrong.
-    async fn guess(paths: &[PathBuf], options: FileOptions) -> Result<Self> {
+    pub async fn guess(paths: &[PathBuf], options: FileOptions) -> Result<Self> {
         let (paths, given) = (paths.to_vec(), options.clone());
         let mut inputs = parallel::produce(move || Ok(Box::new(std::iter::once(find(&paths, &given)))));
         let (format, inputs) = inputs.try_next().await?.ok_or_else(parallel::stopped)?;
@@ -89,12 +85,12 @@ impl FileReader {
         }
     }
 
-    fn is_guess(&self) -> bool {
+    pub fn is_guess(&self) -> bool {
         matches!(&self.files, Files::Csv(files) if files.is_guess)
     }
 
     /// The same files, with the types that all their rows call for.
-    async fn settled(self) -> Result<Self> {
+    pub async fn settled(self) -> Result<Self> {
         match &self.files {
             Files::Csv(files) if files.is_guess => {
                 let files = files.clone().surveyed().await?;

@@ -5,6 +5,7 @@ use encoding_rs::Encoding;
 use tarsia::{Error, Result};
 
 use super::Progress;
+use crate::names::same_name;
 
 /// A byte that no UTF-8 text holds.
 const NO_QUOTE: u8 = 0xff;
@@ -46,7 +47,7 @@ pub struct FileOptions {
     /// Columns of text files whose type the caller gave.
     pub(super) types: Vec<Field>,
     /// The columns of the table that the rows go in.
-    pub(super) table: Vec<Field>,
+    pub(crate) table: Vec<Field>,
     pub(super) progress: Progress,
 }
 
@@ -146,10 +147,6 @@ impl FileOptions {
             other => other.clone(),
         })
     }
-}
-
-pub(super) fn same_name(a: &str, b: &str) -> bool {
-    a.eq_ignore_ascii_case(b) || !a.is_ascii() && a.to_lowercase() == b.to_lowercase()
 }
 
 /// An option in both its spellings, for a message.

@@ -4,8 +4,6 @@ use std::io::{self, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::input::{Input, Reader};
-
 /// Shows another thread how far reading has come. See [`FileOptions::progress`](super::FileOptions::progress).
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
@@ -20,19 +18,19 @@ impl Progress {
         (total > 0).then(|| read.min(total) as f64 / total as f64)
     }
 
-    pub(super) fn start<'a>(&self, inputs: impl IntoIterator<Item = &'a Input>) {
+    pub(super) fn start(&self, total_bytes: u64) {
         self.read.store(0, Ordering::Relaxed);
-        self.total.store(inputs.into_iter().map(Input::size).sum(), Ordering::Relaxed);
+        self.total.store(total_bytes, Ordering::Relaxed);
     }
 
-    pub(super) fn count(&self, reader: Reader) -> Reader {
-        Box::new(Counted(reader, self.read.clone()))
+    pub(super) fn count<R: Read>(&self, reader: R) -> impl Read + use<R> {
+        Counted(reader, self.read.clone())
     }
 }
 
-struct Counted(Reader, Arc<AtomicU64>);
+struct Counted<R>(R, Arc<AtomicU64>);
 
-impl Read for Counted {
+impl<R: Read> Read for Counted<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.0.read(buffer)?;
         self.1.fetch_add(count as u64, Ordering::Relaxed);

@@ -8,6 +8,7 @@ mod members;
 mod multisets;
 mod operands;
 mod order;
+mod overflow;
 mod rewrite;
 mod subqueries;
 mod timestamps;
@@ -22,7 +23,6 @@ use datafusion::prelude::SessionConfig;
 pub(crate) use order::has_inner_order;
 pub(crate) use rewrite::rewrite_expressions;
 pub(crate) use types::Types;
-pub use types::{type_name, type_named};
 
 /// The state that every session starts from. Building it takes longer than a small statement.
 pub(crate) fn default_state() -> SessionState {
@@ -51,7 +51,7 @@ pub(crate) fn default_state() -> SessionState {
         rules.push(Arc::new(multisets::CountCopies));
         let mut scalars = SessionStateDefaults::default_scalar_functions();
         scalars.extend(functions::all().into_iter().chain(amended::all()).map(Arc::new));
-        rules.push(Arc::new(arithmetic::CheckOverflow));
+        rules.push(Arc::new(overflow::CheckOverflow));
         let builder = SessionStateBuilder::new().with_config(config).with_default_features();
         builder
             .with_physical_optimizer_rules(physical_rules)

@@ -9,7 +9,8 @@ use datafusion::logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, LogicalPla
 use datafusion::optimizer::AnalyzerRule;
 
 use super::rewrite::cells;
-use super::{rewrite_expressions, type_name};
+use super::rewrite_expressions;
+use crate::type_name;
 
 /// Refuses a number as a date or time, which would be taken for a count of days or microseconds.
 /// Also takes a list, such as a parameter, for the items of IN.

@@ -5,14 +5,13 @@
 //! on which partition a row comes out in, and in what order, so both are kept.
 
 use std::fmt;
-use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DataFusionError, JoinType, Result, SharedResult};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{AcrossPartitions, PhysicalExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -29,6 +28,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tarsia::task::lock;
 
 use super::bucket::{Bucket, Size, Splitter};
+use super::context::{sized_like, unmetered};
 use super::pairs::Pairs;
 use super::{Budget, order};
 use crate::provider::{Batches, Supplied};
@@ -97,23 +97,6 @@ impl Gauge {
         }
         Ok(stream::iter(read).boxed())
     }
-}
-
-/// A context for a join whose memory is reserved already, with this much to spare.
-pub(super) fn unmetered(context: &TaskContext, row_bytes: usize, spare_bytes: usize) -> Arc<TaskContext> {
-    static UNLIMITED: LazyLock<Arc<RuntimeEnv>> = LazyLock::new(Arc::default);
-    let context = sized_like(context, row_bytes, UNLIMITED.clone());
-    let mut config = context.session_config().clone();
-    let array_entries = &mut config.options_mut().execution.perfect_hash_join_small_build_threshold;
-    *array_entries = (*array_entries).min(spare_bytes / size_of::<u32>());
-    Arc::new(context.with_session_config(config))
-}
-
-/// A context for an operator whose inputs run in their own. It has no functions, which only planning needs.
-fn sized_like(context: &TaskContext, row_bytes: usize, runtime: Arc<RuntimeEnv>) -> TaskContext {
-    let config = Budget::of(context.memory_pool()).sized(context.session_config(), row_bytes);
-    let (scalar, higher_order, aggregate, window) = Default::default();
-    TaskContext::new(None, context.session_id(), config, scalar, higher_order, aggregate, window, runtime)
 }
 
 /// Runs a piece of work for each partition, on threads of their own if there are several.

@@ -5,7 +5,9 @@
 //! not count, the batches in flight, is kept small by [`sized_for`].
 
 mod bucket;
+mod context;
 mod join;
+mod machine;
 mod order;
 mod pairs;
 mod pool;
@@ -17,6 +19,7 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool};
 use datafusion::prelude::SessionConfig;
 pub(crate) use join::SpillJoins;
+pub(crate) use machine::available_memory;
 pub(crate) use pool::Pool;
 pub(crate) use widths::{made_bytes, read_bytes};
 

@@ -18,7 +18,7 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::sync::mpsc::Sender;
 
 use super::bucket::{Bucket, Splitter};
-use super::join::unmetered;
+use super::context::unmetered;
 use crate::provider::{Batches, Supplied};
 
 /// By then, what is still together has one key, but for a chance of one in 64 to this power.

@@ -10,10 +10,10 @@ use futures::StreamExt;
 use tarsia::{Data, Error, Filter, Overwrite, PartitionBy, Result, Snapshot, Transaction};
 
 use super::alter::borrowed;
-use super::rows::{RowMaker, default_of, is_default};
-use super::show::writable_names;
+use super::rows::{RowMaker, default_of, is_default, writable_names};
 use crate::bind::{Binder, exact_literal};
 use crate::error::OrError;
+use crate::layout::other_partition_spec;
 use crate::syntax::Insert;
 
 /// The rows of a bare VALUES, unless one of them needs a query.
@@ -170,5 +170,5 @@ fn check_partition_clause(table: &Snapshot, insert: &Insert) -> Result<()> {
         return Ok(());
     }
     let given: Vec<_> = insert.partition.iter().map(|(name, _)| PartitionBy::Value(name.clone())).collect();
-    Err(crate::table::other_partition_spec(table, &given))
+    Err(other_partition_spec(table, &given))
 }

@@ -85,3 +85,12 @@ impl RowMaker {
         Ok(RecordBatch::try_from_iter(columns)?)
     }
 }
+
+pub(super) fn column_names(table: &Snapshot) -> Vec<String> {
+    table.schema().fields.iter().map(|field| field.name().clone()).collect()
+}
+
+/// The columns that take values, which generated ones do not.
+pub(super) fn writable_names(table: &Snapshot) -> Vec<String> {
+    column_names(table).into_iter().filter(|name| table.generation(name).is_none()).collect()
+}

@@ -8,18 +8,6 @@ use super::parser::Parser;
 use super::{Action, Clause, Insert, Kind, RowChange, When, Write, alone, refuse};
 use crate::error::OrError;
 
-impl RowChange {
-    /// An UPDATE or DELETE.
-    pub fn of_matches(operation: &'static str, action: Action, condition: Option<Expr>) -> Self {
-        Self {
-            operation,
-            condition,
-            clauses: vec![Clause { when: When::Matched, condition: None, action }],
-            ..Self::default()
-        }
-    }
-}
-
 impl Parser {
     /// A query or, as Hive has it, `WITH … INSERT …`.
     pub(super) fn query_or_insert(&mut self) -> Result<Kind> {

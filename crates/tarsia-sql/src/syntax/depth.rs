@@ -4,7 +4,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use tarsia::{Error, Result};
 
-use super::tokens::{keyword, opens_type};
+use super::dialect::{keyword, opens_type};
 
 /// Planning recurses on an expression's depth, and a chain of operators is as deep as it is long.
 pub(crate) const MAX_CHAIN: usize = 500;

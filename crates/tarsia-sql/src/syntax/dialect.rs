@@ -6,6 +6,7 @@ use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr};
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 #[derive(Debug)]
 pub(super) struct Tarsia;
@@ -79,4 +80,15 @@ impl Dialect for Tarsia {
         supports_window_clause_named_window_reference,
         supports_window_function_null_treatment_arg,
     );
+}
+
+pub(super) fn keyword(token: &Token) -> Keyword {
+    if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword }
+}
+
+/// Whether the token at `index` is the `<` of a type.
+pub(super) fn opens_type(tokens: &[TokenWithSpan], index: usize) -> bool {
+    tokens[index].token == Token::Lt
+        && index > 0
+        && matches!(keyword(&tokens[index - 1].token), Keyword::ARRAY | Keyword::STRUCT | Keyword::MAP)
 }

@@ -8,14 +8,18 @@ mod depth;
 mod dialect;
 mod parser;
 mod tokens;
+mod trees;
 
 use std::collections::BTreeMap;
 
-use datafusion::sql::sqlparser::ast::{self, Expr, Ident, Query, TableFactor, TableVersion, TableWithJoins};
+use datafusion::sql::sqlparser::ast::{self, Expr, Ident, Query, TableVersion, TableWithJoins};
 pub(crate) use depth::{MAX_CHAIN, too_deep};
 pub(crate) use parser::{parse_expression, parse_partition, parse_query, parse_script};
 use tarsia::{Data, Optimize, PartitionBy};
 pub use tokens::is_complete;
+pub(crate) use trees::{
+    alias, all_of, alone, binary, conjuncts, qualified, quoted, relation_name, select, table_factor,
+};
 
 /// A parsed statement.
 #[derive(Clone)]
@@ -147,6 +151,23 @@ pub(crate) enum Write {
     },
 }
 
+impl Write {
+    /// What the history calls it.
+    pub fn operation(&self) -> &'static str {
+        match self {
+            Self::Insert(insert) if insert.overwrite => "OVERWRITE",
+            Self::Overwrite { .. } => "OVERWRITE",
+            Self::Insert(_) | Self::Append(_) => "APPEND",
+            Self::Change(change) => change.operation,
+            Self::UpdateByAddress { .. } => "UPDATE",
+            Self::AddAndFill(_) | Self::Alter(Alter::AddColumns { .. }) => "ADD COLUMNS",
+            Self::Alter(_) => "ALTER",
+            Self::Restore { .. } => "RESTORE",
+            Self::Optimize { .. } => "OPTIMIZE",
+        }
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Insert {
     pub overwrite: bool,
@@ -167,6 +188,18 @@ pub(crate) struct RowChange {
     pub clauses: Vec<Clause>,
     /// Values come from a caller's data, so they must have the column's kind of type already.
     pub strict: bool,
+}
+
+impl RowChange {
+    /// An UPDATE or DELETE.
+    pub fn of_matches(operation: &'static str, action: Action, condition: Option<Expr>) -> Self {
+        Self {
+            operation,
+            condition,
+            clauses: vec![Clause { when: When::Matched, condition: None, action }],
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -227,87 +260,4 @@ impl AsOf {
 
 pub(crate) fn refuse(what: impl std::fmt::Display) -> tarsia::Error {
     tarsia::Error::unsupported(format!("{} is not supported", what.to_string().trim()))
-}
-
-pub(crate) fn quoted(name: &str) -> Ident {
-    Ident::with_quote('"', name)
-}
-
-pub(crate) fn qualified(table: &Ident, column: &str) -> Expr {
-    Expr::CompoundIdentifier(vec![table.clone(), quoted(column)])
-}
-
-pub(crate) fn binary(left: Expr, op: ast::BinaryOperator, right: Expr) -> Expr {
-    Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) }
-}
-
-pub(crate) fn all_of(conditions: impl IntoIterator<Item = Expr>) -> Option<Expr> {
-    conditions.into_iter().reduce(|left, right| binary(left, ast::BinaryOperator::And, right))
-}
-
-pub(crate) fn alias(name: Ident) -> ast::TableAlias {
-    ast::TableAlias { explicit: true, name, columns: Vec::new(), at: None }
-}
-
-pub(crate) fn table_factor(name: &str, alias_name: Option<Ident>) -> TableFactor {
-    TableFactor::Table {
-        name: vec![quoted(name)].into(),
-        alias: alias_name.map(alias),
-        args: None,
-        with_hints: Vec::new(),
-        version: None,
-        with_ordinality: false,
-        partitions: Vec::new(),
-        json_path: None,
-        sample: None,
-        index_hints: Vec::new(),
-    }
-}
-
-pub(crate) fn alone(relation: TableFactor) -> TableWithJoins {
-    TableWithJoins { relation, joins: Vec::new() }
-}
-
-/// `SELECT items FROM from WHERE condition`, with the items named by their places.
-pub(crate) fn select(
-    items: Vec<Expr>,
-    from: Vec<TableWithJoins>,
-    condition: Option<Expr>,
-) -> tarsia::Result<Box<Query>> {
-    let mut query = parse_query("SELECT 1")?;
-    if let ast::SetExpr::Select(select) = &mut *query.body {
-        let named =
-            |(index, expr)| ast::SelectItem::ExprWithAlias { expr, alias: quoted(&format!("#{index}")) };
-        if !items.is_empty() {
-            select.projection = items.into_iter().enumerate().map(named).collect();
-        }
-        (select.from, select.selection) = (from, condition);
-    }
-    Ok(query)
-}
-
-/// The name by which a query's columns refer to a relation.
-pub(crate) fn relation_name(relation: &TableFactor) -> Option<&Ident> {
-    match relation {
-        TableFactor::Table { alias: None, name, args: None, .. } => name.0.last()?.as_ident(),
-        TableFactor::Table { alias, .. }
-        | TableFactor::Derived { alias, .. }
-        | TableFactor::NestedJoin { alias, .. }
-        | TableFactor::UNNEST { alias, .. }
-        | TableFactor::Function { alias, .. } => alias.as_ref().map(|alias| &alias.name),
-        _ => None,
-    }
-}
-
-/// The conditions that AND joins.
-pub(crate) fn conjuncts(condition: &Expr) -> Vec<&Expr> {
-    let (mut found, mut open) = (Vec::new(), vec![condition]);
-    while let Some(next) = open.pop() {
-        match next {
-            Expr::BinaryOp { left, op: ast::BinaryOperator::And, right } => open.extend([&**right, &**left]),
-            Expr::Nested(inner) => open.push(inner),
-            other => found.push(other),
-        }
-    }
-    found
 }

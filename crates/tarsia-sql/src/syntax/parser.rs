@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::parser::{Parser as SqlParser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use tarsia::{Error, Optimize, PartitionBy, Result};
 
-use super::depth::MAX_NESTING;
+use super::depth::{MAX_NESTING, too_deep};
 use super::dialect::Tarsia;
 use super::tokens::{Locator, tokenize};
 use super::{AsOf, Kind, PartitionValues, Show, Statement, Write, refuse};
@@ -300,5 +300,20 @@ impl Parser {
             return self.expected("a value");
         }
         Ok(Kind::Set { name: name.to_lowercase(), value: self.text_until(&[])? })
+    }
+}
+
+impl<T> OrError<T> for Result<T, ParserError> {
+    fn or_error(self) -> tarsia::Result<T> {
+        self.map_err(|error| match error {
+            ParserError::ParserError(message) if message.starts_with("No infix parser") => {
+                let place = message.rfind(" at Line").map_or("", |start| &message[start..]);
+                Error::invalid(format!("syntax error: unknown operator{place}"))
+            }
+            ParserError::ParserError(message) | ParserError::TokenizerError(message) => {
+                Error::invalid(format!("syntax error: {message}"))
+            }
+            ParserError::RecursionLimitExceeded => too_deep(),
+        })
     }
 }

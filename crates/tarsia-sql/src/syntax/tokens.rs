@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Toke
 use tarsia::{Error, Result};
 
 use super::depth::check_depth;
-use super::dialect::Tarsia;
+use super::dialect::{Tarsia, keyword, opens_type};
 
 /// Without white space and comments.
 pub(super) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
@@ -29,17 +29,6 @@ pub fn is_complete(script: &str) -> bool {
             .is_none_or(|last| *last == Token::SemiColon),
         Err(error) => !["Unterminated", "EOF"].iter().any(|open| error.message.contains(open)),
     }
-}
-
-pub(super) fn keyword(token: &Token) -> Keyword {
-    if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword }
-}
-
-/// Whether the token at `index` is the `<` of a type.
-pub(super) fn opens_type(tokens: &[TokenWithSpan], index: usize) -> bool {
-    tokens[index].token == Token::Lt
-        && index > 0
-        && matches!(keyword(&tokens[index - 1].token), Keyword::ARRAY | Keyword::STRUCT | Keyword::MAP)
 }
 
 /// sqlparser gives the `[]` of `STRUCT<a STRUCT<b INT>>[]` to the inner type, unless `>>` is two tokens.

@@ -177,7 +177,7 @@ impl Files {
         self: Arc<Self>,
         work: fn(&Self, &File, &Chunk) -> Result<T>,
     ) -> BoxStream<'static, Result<T>> {
-        self.options.progress.start(self.files.iter().map(|file| &file.input));
+        self.options.progress.start(self.files.iter().map(|file| file.input.size()).sum());
         let (files, count) = (self.clone(), self.files.len());
         let chunks =
             parallel::produce(move || Ok(parallel::chained(0..count, move |index| files.chunks(index))));

@@ -19,7 +19,6 @@ use tempfile::TempPath;
 pub use text::{csv_header, csv_lines, json_lines};
 
 use super::parallel::{self, blocking};
-use crate::Query;
 
 const GROUP_BYTES: usize = 128 << 20;
 
@@ -69,14 +68,6 @@ fn format_of(name: &str) -> Option<(Format, Packing)> {
 
 fn failed(error: io::Error) -> Error {
     Error::storage(error.to_string())
-}
-
-impl Query {
-    /// Writes the query's rows to a file. See [`export`].
-    pub async fn export(&self, database: &Database, path: &Path, format: Option<&str>) -> Result<Exported> {
-        let (schema, batches) = self.stream().await?;
-        export(database, schema, batches, path, format).await
-    }
 }
 
 /// Writes batches, such as a scan's, to a local file, in place of any that has the name.

@@ -14,8 +14,7 @@ use tarsia::{Error, Result, Snapshot};
 use crate::bind::{Binder, SOURCE_ROW, TARGET, exact_literal, numbered};
 use crate::error::OrError;
 use crate::provider::TARGET_ROW_ID;
-use crate::statements::rows::{RowMaker, default_of, is_default};
-use crate::statements::show::writable_names;
+use crate::statements::rows::{RowMaker, default_of, is_default, writable_names};
 use crate::syntax::{
     Action, Clause, RowChange, When, alias, all_of, alone, conjuncts, qualified, quoted, relation_name,
     select, table_factor,

@@ -8,8 +8,9 @@ use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
 use tarsia::{Commit, Data, Error, ErrorKind, Result};
 
-use super::{FileOptions, FileReader};
-use crate::{Layout, SqlTable};
+use super::SqlTable;
+use crate::Layout;
+use crate::files::{FileOptions, FileReader};
 
 /// What an import does about its table.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,7 +30,7 @@ pub enum ImportMode {
 pub struct Imported {
     /// The version that it made.
     pub commit: Commit,
-    /// See [`FileReader::notes`].
+    /// What was assumed about the files that their owner may not expect.
     pub notes: Vec<String>,
 }
 
