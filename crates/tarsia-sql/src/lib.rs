@@ -35,7 +35,7 @@ mod types;
 pub use datafusion;
 pub use files::{Exported, FileOptions, Progress, csv_header, csv_lines, export, json_lines};
 pub use layout::Layout;
-pub use names::{closest, quote_name, suggestion};
+pub use names::{closest, quote_name};
 pub use output::Output;
 pub use provider::TarsiaProvider;
 pub use query::Query;

@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use datafusion::common::ScalarValue;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::sql::sqlparser::ast;
-use tarsia::{Compiler, Database, Error, Options, Result, Snapshot, Table, Transaction};
+use tarsia::{Compiler, Database, Error, ErrorKind, Options, Result, Snapshot, Table, Transaction};
 
+use crate::names::suggestion;
 use crate::settings::Settings;
 use crate::transaction::Explicit;
 use crate::{Source, Spool};
@@ -209,6 +210,20 @@ impl Session {
             Some(_) => Err(Error::invalid(format!(
                 "{name:?} is a view or registered data, which can only be queried"
             ))),
+        }
+    }
+
+    /// As [`Self::snapshot`], for a name that a person typed. If it is no table's, the error suggests one.
+    pub(crate) async fn existing(&self, name: &str) -> Result<Snapshot> {
+        match self.snapshot(name).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let names = self.table_names().await.unwrap_or_default();
+                Err(Error::not_found(format!(
+                    "{error}{}",
+                    suggestion(name, names.iter().map(String::as_str))
+                )))
+            }
+            found => found,
         }
     }
 

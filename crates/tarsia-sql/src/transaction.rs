@@ -8,6 +8,7 @@ use tarsia::task::lock;
 use tarsia::{Result, Savepoint, Snapshot, Table, Transaction};
 use tokio::sync::Mutex;
 
+use crate::names::same_name;
 use crate::syntax::Write;
 use crate::{Parameters, Source};
 
@@ -74,7 +75,7 @@ impl Explicit {
     pub async fn snapshot(&self, table: &Table) -> Result<Snapshot> {
         let open = self.open(table).await?;
         // A write holds the lock while it reads its input, which may be waiting for this snapshot.
-        let is_this_table = |before: &Snapshot| before.name().to_lowercase() == table.name().to_lowercase();
+        let is_this_table = |before: &Snapshot| same_name(before.name(), table.name());
         let before_write = lock(&self.before_write).clone().filter(is_this_table);
         match before_write {
             Some(before) if open.try_lock().is_err() => Ok(before),

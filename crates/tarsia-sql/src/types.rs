@@ -1,4 +1,4 @@
-//! The names of types, in both directions.
+//! Types as SQL sees them: by name, and without their layout in memory.
 
 use arrow::datatypes::{DataType, TimeUnit};
 
@@ -75,4 +75,9 @@ pub fn type_named(name: &str) -> tarsia::Result<DataType> {
             )));
         }
     })
+}
+
+/// The type of a dictionary's values. Any other type is its own.
+pub(crate) fn unpacked(data_type: &DataType) -> &DataType {
+    if let DataType::Dictionary(_, values) = data_type { values } else { data_type }
 }

@@ -12,8 +12,10 @@ use tarsia::{Compiler, Database, Error, Expression, Generation, Result};
 use super::Binder;
 use super::values::is_immutable;
 use crate::error::OrError;
+use crate::names::same_name;
 use crate::provider::to_expression;
 use crate::syntax::{parse_expression, quoted};
+use crate::types::unpacked;
 use crate::{Parameters, Session, quote_name};
 
 /// Compiles with default settings, so that no session's time zone changes what is stored.
@@ -75,16 +77,10 @@ fn rename_columns(expression: &mut Expr, mut rename: impl FnMut(&mut ast::Ident)
 pub(crate) fn generation(expression: &Expr, columns: &Schema) -> Result<(Generation, DataType)> {
     let (mut expression, mut inputs) = (expression.clone(), Vec::new());
     rename_columns(&mut expression, |name| {
-        if let Some(column) =
-            columns.fields.iter().find(|column| column.name().to_lowercase() == name.value.to_lowercase())
-        {
+        if let Some(column) = columns.fields.iter().find(|column| same_name(column.name(), &name.value)) {
             *name = quoted(column.name());
-            let unpacked = if let DataType::Dictionary(_, values) = column.data_type() {
-                values
-            } else {
-                column.data_type()
-            };
-            let input = column.as_ref().clone().with_data_type(unpacked.clone());
+
+            let input = column.as_ref().clone().with_data_type(unpacked(column.data_type()).clone());
             inputs.extend((!inputs.contains(&input)).then_some(input));
         }
     });

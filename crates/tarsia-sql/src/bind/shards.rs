@@ -18,7 +18,7 @@ use super::names::Names;
 use super::survey::{Request, Survey};
 
 use crate::provider::TarsiaProvider;
-use crate::syntax::{all_of, alone, quoted, select, table_factor};
+use crate::syntax::{all_of, alone, is_subquery, quoted, select, table_factor};
 
 const SUFFIX: &str = "_TABLE_SUFFIX";
 
@@ -47,11 +47,8 @@ fn is_on_suffix_alone(condition: &ast::Expr) -> bool {
         {
             ControlFlow::Continue(())
         }
-        ast::Expr::Identifier(_)
-        | ast::Expr::CompoundIdentifier(_)
-        | ast::Expr::Subquery(_)
-        | ast::Expr::InSubquery { .. }
-        | ast::Expr::Exists { .. } => ControlFlow::Break(()),
+        ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_) => ControlFlow::Break(()),
+        _ if is_subquery(expr) => ControlFlow::Break(()),
         _ => ControlFlow::Continue(()),
     });
     other.is_continue() && condition.to_string().to_uppercase().contains(SUFFIX)

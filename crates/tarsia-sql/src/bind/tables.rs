@@ -5,7 +5,8 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, Schema};
 use datafusion::catalog::TableProvider;
 use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr};
-use tarsia::{Error, ErrorKind, Result, Snapshot};
+use tarsia::task::lock;
+use tarsia::{Error, Result, Snapshot};
 
 use super::Binder;
 use super::names::Names;
@@ -14,7 +15,7 @@ use super::survey::{Request, Survey, is_pattern_name};
 use crate::Source;
 use crate::error::OrError;
 use crate::files::{FileOptions, FileReader};
-use crate::names::suggestion;
+use crate::names::same_name;
 use crate::provider::{Streamed, TARGET_ROW_ID, TarsiaProvider};
 use crate::reports;
 
@@ -136,9 +137,7 @@ impl Binder<'_> {
     }
 
     async fn open_files(&self, pattern: &str, options: FileOptions) -> Result<Found> {
-        let (key, opened) = (format!("{pattern:?} {options:?}"), || {
-            self.files.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-        });
+        let (key, opened) = (format!("{pattern:?} {options:?}"), || lock(&self.files));
         if let Some(reader) = opened().get(&key) {
             return Ok(reader.clone().into());
         }
@@ -149,21 +148,10 @@ impl Binder<'_> {
 
     /// The version of a table that this statement reads.
     pub async fn snapshot(&self, name: &str) -> Result<Snapshot> {
-        if let Some(target) =
-            self.target.as_ref().filter(|target| target.whole.name().to_lowercase() == name.to_lowercase())
-        {
+        if let Some(target) = self.target.as_ref().filter(|target| same_name(target.whole.name(), name)) {
             return Ok(target.whole.clone());
         }
-        match self.session.snapshot(name).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                let names = self.session.table_names().await.unwrap_or_default();
-                Err(Error::not_found(format!(
-                    "{error}{}",
-                    suggestion(name, names.iter().map(String::as_str))
-                )))
-            }
-            found => Ok(found?.allow_full_scan(self.full_scan_allowed)),
-        }
+        Ok(self.session.existing(name).await?.allow_full_scan(self.full_scan_allowed))
     }
 
     /// The arguments are the table, two versions or tags that may be NULL, and columns.

@@ -20,6 +20,7 @@ use super::{Binder, TARGET, Target};
 use crate::error::OrError;
 use crate::provider::to_filter;
 use crate::syntax::{AsOf, alone, quoted, select, table_factor};
+use crate::types::unpacked;
 
 /// The text of a number, for a decimal column. As a double, it could lose digits on the way.
 pub(crate) fn exact_literal(expr: ast::Expr, to: &DataType) -> ast::Expr {
@@ -154,9 +155,8 @@ impl Binder<'_> {
     /// a time without a zone is one in the session's.
     pub fn assigned_type(&self, column: &Field) -> DataType {
         match column.data_type() {
-            DataType::Dictionary(_, values) => *values.clone(),
             DataType::Timestamp(unit, Some(_)) => DataType::Timestamp(*unit, Some(self.zone())),
-            other => other.clone(),
+            other => unpacked(other).clone(),
         }
     }
 

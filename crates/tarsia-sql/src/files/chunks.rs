@@ -1,11 +1,14 @@
 //! Cutting text into runs of whole records, which can be parsed apart from each other.
 
 use std::io::Read;
+use std::sync::Arc;
 
+use futures::stream::BoxStream;
 use tarsia::{Error, Result};
 
-use super::input::{Reader, failed};
+use super::input::{Input, Reader, failed};
 use super::options::option;
+use super::{Progress, parallel};
 
 /// Small enough that a chunk's cells stay in a core's cache.
 pub(super) const CHUNK_BYTES: usize = 1 << 20;
@@ -89,4 +92,24 @@ impl<F: Fn(&[u8]) -> usize> Iterator for Chunks<F> {
     fn next(&mut self) -> Option<Self::Item> {
         self.read().transpose()
     }
+}
+
+/// Works on all cores on the chunks of files, in order. `open` and `work` are given the file's index.
+pub(super) fn each_chunk<T: Send + 'static, I: Iterator<Item = Result<Chunk>> + 'static>(
+    inputs: Arc<[Input]>,
+    progress: &Progress,
+    open: impl Fn(usize) -> Result<I> + Send + 'static,
+    work: impl Fn(usize, &Chunk) -> Result<T> + Send + Sync + 'static,
+) -> BoxStream<'static, Result<T>> {
+    progress.start(inputs.iter().map(Input::size).sum());
+    let (count, named) = (inputs.len(), inputs.clone());
+    let open = move |index: usize| {
+        let input = named[index].clone();
+        let chunks = open(index).map_err(|error| input.blame(error))?;
+        Ok(chunks.map(move |chunk| Ok((index, chunk.map_err(|error| input.blame(error))?))))
+    };
+    let chunks = parallel::produce(move || Ok(parallel::chained(0..count, open)));
+    parallel::map(chunks, move |(index, chunk)| {
+        work(index, &chunk).map_err(|error| inputs[index].blame(error))
+    })
 }

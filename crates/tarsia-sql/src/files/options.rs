@@ -6,6 +6,7 @@ use tarsia::{Error, Result};
 
 use super::Progress;
 use crate::names::same_name;
+use crate::types::unpacked;
 
 /// A byte that no UTF-8 text holds.
 const NO_QUOTE: u8 = 0xff;
@@ -142,10 +143,7 @@ impl FileOptions {
     /// The type that a column of a text file must have, if any.
     pub(super) fn type_of(&self, name: &str) -> Option<DataType> {
         let given = self.types.iter().chain(&self.table).find(|field| same_name(field.name(), name))?;
-        Some(match given.data_type() {
-            DataType::Dictionary(_, values) => (**values).clone(),
-            other => other.clone(),
-        })
+        Some(unpacked(given.data_type()).clone())
     }
 }
 

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::stats::Precision;
@@ -23,7 +22,7 @@ use futures::{StreamExt, TryStreamExt};
 use tarsia::{Estimate, Filter, Scan};
 
 use super::expression::Implied;
-use super::supplied::{one_partition, slices};
+use super::supplied::{one_partition, renamed, slices};
 use crate::error::to_datafusion;
 
 /// How many times the batch size a batch may have before it is cut.
@@ -149,17 +148,10 @@ impl ExecutionPlan for ScanExec {
         let batches =
             futures::stream::once(async move { node.start().map(|batches| batches.map_err(to_datafusion)) })
                 .try_flatten();
-        let renamed = batches.map(move |batch| {
-            let (_, columns, rows) = batch?.into_parts();
-            Result::<_>::Ok(RecordBatch::try_new_with_options(
-                schema.clone(),
-                columns,
-                &RecordBatchOptions::new().with_row_count(Some(rows)),
-            )?)
-        });
+        let batches = batches.map(move |batch| renamed(batch?, &schema));
         // The engine's batches suit what it reads, but not always what is made of that.
         let most = context.session_config().batch_size().saturating_mul(OVERSIZE);
-        let pieces = renamed.map_ok(move |batch| slices(batch, most)).try_flatten();
+        let pieces = batches.map_ok(move |batch| slices(batch, most)).try_flatten();
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), pieces)))
     }
 }

@@ -7,7 +7,7 @@ mod supplied;
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
@@ -19,10 +19,11 @@ use datafusion::physical_plan::ExecutionPlan;
 pub(crate) use exec::ScanExec;
 pub(crate) use expression::{to_expression, to_filter};
 pub(crate) use streamed::Streamed;
-pub(crate) use supplied::{Batches, Extent, Supplied};
+pub(crate) use supplied::{Batches, Extent, Supplied, renamed};
 use tarsia::{Filter, Snapshot};
 
 use crate::error::to_datafusion;
+use crate::types::unpacked;
 
 /// The name under which a statement sees the `_rowid` of the table that it changes.
 pub(crate) const TARGET_ROW_ID: &str = "#rowid";
@@ -51,11 +52,11 @@ impl TarsiaProvider {
 
     /// Offers these columns, in any letter case.
     pub(crate) fn with_fields(snapshot: Snapshot, fields: Vec<Field>, needs_partition_filter: bool) -> Self {
-        let unpacked = fields.into_iter().map(|field| match field.data_type().clone() {
-            DataType::Dictionary(_, values) => field.with_data_type(*values),
-            _ => field,
+        let fields = fields.into_iter().map(|field| {
+            let data_type = unpacked(field.data_type()).clone();
+            field.with_data_type(data_type)
         });
-        Self { snapshot, schema: Arc::new(Schema::new(unpacked.collect::<Vec<_>>())), needs_partition_filter }
+        Self { snapshot, schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())), needs_partition_filter }
     }
 }
 

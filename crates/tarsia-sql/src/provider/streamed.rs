@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
@@ -13,7 +13,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 
-use super::supplied::{Extent, Supplied, one_partition, slices};
+use super::supplied::{Extent, Supplied, one_partition, renamed, slices};
 use crate::error::to_datafusion;
 
 type Start = dyn Fn() -> BoxStream<'static, tarsia::Result<RecordBatch>> + Send + Sync;
@@ -60,11 +60,7 @@ impl TableProvider for Streamed {
             let (schema, indices, most) =
                 (schema.clone(), indices.clone(), context.session_config().batch_size());
             let pieces = start().map_err(to_datafusion).map(move |batch| {
-                let batch = batch?;
-                let (columns, rows) =
-                    (indices.iter().map(|&index| batch.column(index).clone()), batch.num_rows());
-                let options = RecordBatchOptions::new().with_row_count(Some(rows));
-                let batch = RecordBatch::try_new_with_options(schema.clone(), columns.collect(), &options)?;
+                let batch = renamed(batch?.project(&indices)?, &schema)?;
                 Result::<_>::Ok(slices(batch, most))
             });
             Ok(pieces.try_flatten().boxed())

@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::ast::BinaryOperator;
 use super::checked::Checked;
 use crate::error::to_datafusion;
 use crate::syntax::{MAX_CHAIN, too_deep};
+use crate::types::unpacked;
 
 /// A sum that is this deep goes on as one call. A shorter one stays open to the optimizer.
 const LONG_SUM: usize = 16;
@@ -95,10 +96,8 @@ impl ExprPlanner for Operators {
             keep_exact(&mut raw.left, &raw.right, schema);
             keep_exact(&mut raw.right, &raw.left, schema);
         }
-        let may_be_integer = |expr: &Expr| match expr.get_type(schema) {
-            Ok(DataType::Dictionary(_, values)) => values.is_integer(),
-            Ok(other) => other.is_integer() || other.is_null(),
-            Err(_) => true,
+        let may_be_integer = |expr: &Expr| {
+            expr.get_type(schema).map_or(true, |found| unpacked(&found).is_integer() || found.is_null())
         };
         Ok(match raw.op {
             BinaryOperator::Divide if may_be_integer(&raw.left) && may_be_integer(&raw.right) => {

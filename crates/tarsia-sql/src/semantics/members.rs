@@ -6,12 +6,14 @@ use datafusion::functions::core::expr_ext::FieldAccessor;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawFieldAccessExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess};
 
+use crate::names::same_name;
+
 #[derive(Debug)]
 pub(super) struct Members;
 
 fn member<'a>(owner: &'a DataType, name: &str) -> Option<&'a Field> {
     let DataType::Struct(members) = owner else { return None };
-    let folded = || members.iter().find(|member| member.name().to_lowercase() == name.to_lowercase());
+    let folded = || members.iter().find(|member| same_name(member.name(), name));
     members.find(name).map(|(_, exact)| exact).or_else(folded).map(AsRef::as_ref)
 }
 

@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use datafusion::common::{JoinType, NullEquality, Result, resources_err};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryConsumer;
@@ -19,7 +19,7 @@ use tokio::sync::mpsc::Sender;
 
 use super::bucket::{Bucket, Splitter};
 use super::context::unmetered;
-use crate::provider::{Batches, Supplied};
+use crate::provider::{Batches, Supplied, renamed};
 
 /// By then, what is still together has one key, but for a chance of one in 64 to this power.
 const ROUNDS: u64 = 4;
@@ -103,13 +103,7 @@ impl Pairs {
         let context = unmetered(&self.context, left.size.row_bytes() + right.size.row_bytes(), 0);
         let mut batches = plan.execute(0, context)?;
         while let Some(batch) = batches.try_next().await? {
-            let (_, columns, rows) = batch.into_parts();
-            let options = RecordBatchOptions::new().with_row_count(Some(rows));
-            if output
-                .send(Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?))
-                .await
-                .is_err()
-            {
+            if output.send(Ok(renamed(batch, &schema)?)).await.is_err() {
                 break;
             }
         }

@@ -7,6 +7,7 @@ use tarsia::{Error, NewColumn, PartitionBy, Period, Result, TableSpec, Transacti
 use crate::Output;
 use crate::bind::Binder;
 use crate::bind::generated::generation;
+use crate::names::same_name;
 use crate::session::Temporary;
 use crate::syntax::{ColumnDef, Create, Insert};
 
@@ -61,7 +62,7 @@ impl Binder<'_> {
             for field in self.bind(query.clone()).await?.plan.schema().fields() {
                 let typed = partition_columns
                     .iter()
-                    .position(|column| column.field().name().to_lowercase() == field.name().to_lowercase());
+                    .position(|column| same_name(column.field().name(), field.name()));
                 spec.columns.push(
                     typed.map_or_else(|| result_column(field), |index| partition_columns.remove(index)),
                 );
@@ -83,11 +84,7 @@ impl Binder<'_> {
         }
 
         let is_timestamp = |name: &str| {
-            let named = spec
-                .columns
-                .iter()
-                .map(NewColumn::field)
-                .find(|field| field.name().to_lowercase() == name.to_lowercase());
+            let named = spec.columns.iter().map(NewColumn::field).find(|field| same_name(field.name(), name));
             named.is_some_and(|field| matches!(field.data_type(), DataType::Timestamp(..) | DataType::Date32))
         };
         let part = |part: &PartitionBy| match part {

@@ -1,7 +1,7 @@
 //! What a statement would read: EXPLAIN, and dry runs.
 
 use datafusion::logical_expr::{ExplainFormat, ExplainOption, LogicalPlan, LogicalPlanBuilder};
-use futures::TryStreamExt;
+
 use tarsia::{Error, Result};
 
 use super::rows::column_names;

@@ -14,16 +14,14 @@ use super::rows::{RowMaker, default_of, is_default, writable_names};
 use crate::bind::{Binder, exact_literal};
 use crate::error::OrError;
 use crate::layout::other_partition_spec;
-use crate::syntax::Insert;
+use crate::names::same_name;
+use crate::syntax::{Insert, is_subquery};
 
 /// The rows of a bare VALUES, unless one of them needs a query.
 fn literal_rows(query: &ast::Query) -> Option<&ast::Values> {
     let SetExpr::Values(values) = &*query.body else { return None };
-    let subquery = visit_expressions(values, |expr| match expr {
-        ast::Expr::Subquery(_) | ast::Expr::InSubquery { .. } | ast::Expr::Exists { .. } => {
-            ControlFlow::Break(())
-        }
-        _ => ControlFlow::Continue(()),
+    let subquery = visit_expressions(values, |expr| {
+        if is_subquery(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
     let is_bare = query.with.is_none()
         && query.order_by.is_none()
@@ -51,8 +49,7 @@ impl Binder<'_> {
         let table = txn.snapshot();
         check_partition_clause(&table, insert)?;
         let fixed = self.partition_values(&table, &insert.partition)?;
-        let is_fixed =
-            |name: &str| fixed.iter().any(|(fixed, _)| fixed.to_lowercase() == name.to_lowercase());
+        let is_fixed = |name: &str| fixed.iter().any(|(fixed, _)| same_name(fixed, name));
         if let Some(name) = insert.columns.iter().find(|name| is_fixed(name)) {
             return Err(Error::invalid(format!(
                 "column {name:?} gets its value from the PARTITION clause, so leave it out of the list"
@@ -63,13 +60,12 @@ impl Binder<'_> {
         columns.retain(|name| !is_fixed(name));
         // As in Hive, partition columns without a value follow a list that leaves them out.
         for (name, _) in insert.partition.iter().filter(|(_, value)| value.is_none()) {
-            if !columns.iter().any(|listed| listed.to_lowercase() == name.to_lowercase()) {
+            if !columns.iter().any(|listed| same_name(listed, name)) {
                 columns.push(name.clone());
             }
         }
         // Hive fills them in the clause's order, and we in the table's, so the two have to agree.
-        let place =
-            |name: &String| columns.iter().position(|column| column.to_lowercase() == name.to_lowercase());
+        let place = |name: &String| columns.iter().position(|column| same_name(column, name));
         if insert.columns.is_empty()
             && !insert.by_name
             && !insert.partition.iter().filter_map(|(name, _)| place(name)).is_sorted()

@@ -20,8 +20,7 @@ use crate::bind::Binder;
 use crate::session::Temporary;
 use crate::syntax::{Kind, Statement, Write};
 use crate::transaction::Job;
-use crate::{DEFAULT_RETENTION, Output};
-use crate::{Session, reports};
+use crate::{DEFAULT_RETENTION, Output, Session, reports};
 
 impl Binder<'_> {
     pub async fn execute(&self, statement: &Statement) -> Result<Output> {

@@ -8,6 +8,7 @@ use tarsia::{Commit, Error, Result, Table, Transaction};
 
 use crate::Session;
 use crate::bind::Binder;
+use crate::names::same_name;
 use crate::syntax::Write;
 use crate::transaction::Job;
 
@@ -27,9 +28,8 @@ impl Session {
             };
             if self.temporary(&job.table).is_some() || request_id.is_some() {
                 self.refuse_in_transaction("a write to a temporary table, or with its own request id,")?;
-            } else if let Some(first) = lock(&explicit.jobs)
-                .first()
-                .filter(|first| first.table.to_lowercase() != job.table.to_lowercase())
+            } else if let Some(first) =
+                lock(&explicit.jobs).first().filter(|first| !same_name(&first.table, &job.table))
             {
                 return Err(Error::unsupported(format!(
                     "a transaction writes to one table, and this one has written to {:?}",

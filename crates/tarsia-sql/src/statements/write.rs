@@ -7,8 +7,7 @@ use tarsia::{Change, Overwrite, Result, Transaction};
 
 use super::optimize::SpillingSorter;
 use crate::bind::{Binder, Target};
-use crate::syntax::AsOf;
-use crate::syntax::Write;
+use crate::syntax::{AsOf, Write};
 
 impl Binder<'_> {
     pub(super) async fn apply(&self, write: &Write, txn: &mut Transaction) -> Result<()> {

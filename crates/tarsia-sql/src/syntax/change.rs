@@ -7,6 +7,7 @@ use tarsia::{Error, Result};
 use super::parser::Parser;
 use super::{Action, Clause, Insert, Kind, RowChange, When, Write, alone, refuse};
 use crate::error::OrError;
+use crate::names::same_name;
 
 impl Parser {
     /// A query or, as Hive has it, `WITH … INSERT …`.
@@ -86,7 +87,7 @@ impl Parser {
             };
             match name.0.iter().filter_map(|part| part.as_ident()).collect::<Vec<_>>().as_slice() {
                 [column] => Ok((column.value.clone(), assignment.value)),
-                [table, column] if table.value.to_lowercase() == owner.to_lowercase() => {
+                [table, column] if same_name(&table.value, owner) => {
                     Ok((column.value.clone(), assignment.value))
                 }
                 _ => Err(Error::invalid(format!(

@@ -18,7 +18,8 @@ pub(crate) use parser::{parse_expression, parse_partition, parse_query, parse_sc
 use tarsia::{Data, Optimize, PartitionBy};
 pub use tokens::is_complete;
 pub(crate) use trees::{
-    alias, all_of, alone, binary, conjuncts, qualified, quoted, relation_name, select, table_factor,
+    alias, all_of, alone, binary, conjuncts, is_subquery, qualified, quoted, relation_name, select,
+    table_factor,
 };
 
 /// A parsed statement.

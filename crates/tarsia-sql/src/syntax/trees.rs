@@ -86,3 +86,7 @@ pub(crate) fn conjuncts(condition: &Expr) -> Vec<&Expr> {
     }
     found
 }
+
+pub(crate) fn is_subquery(expr: &Expr) -> bool {
+    matches!(expr, Expr::Subquery(_) | Expr::InSubquery { .. } | Expr::Exists { .. })
+}

@@ -5,6 +5,7 @@ use tarsia::{Commit, Error, ROW_ID, Result};
 
 use super::SqlTable;
 use crate::Source;
+use crate::names::same_name;
 use crate::syntax::{
     Action, Clause, RowChange, When, Write, all_of, alone, binary, qualified, quoted, table_factor,
 };
@@ -56,12 +57,7 @@ impl SqlTable {
 
 impl Keyed {
     fn index_of(&self, name: &str) -> Result<usize> {
-        let found = self
-            .rows
-            .schema()
-            .fields
-            .iter()
-            .position(|field| field.name().to_lowercase() == name.to_lowercase());
+        let found = self.rows.schema().fields.iter().position(|field| same_name(field.name(), name));
         found.ok_or_else(|| Error::invalid(format!("the data has no column {name:?}")))
     }
 

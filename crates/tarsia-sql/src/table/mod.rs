@@ -87,6 +87,12 @@ impl SqlTable {
         self.session.handle(&self.name)
     }
 
+    /// As [`Self::handle`], for a table that must exist. If it does not, the error suggests another.
+    pub async fn open(&self) -> Result<tarsia::Table> {
+        self.session.existing(&self.name).await?;
+        self.handle()
+    }
+
     /// A version of the table. By default it is the latest, or what the open transaction sees.
     pub async fn snapshot(&self, version: Option<Version>) -> Result<Snapshot> {
         self.session.forbid_replay();

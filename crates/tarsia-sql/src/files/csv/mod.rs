@@ -22,7 +22,7 @@ use records::Cell;
 use tarsia::{Error, Result};
 pub(super) use values::Order;
 
-use super::chunks::{CHUNK_BYTES, Chunk, Chunks};
+use super::chunks::{CHUNK_BYTES, Chunk, Chunks, each_chunk};
 use super::input::Input;
 use super::options::{FileOptions, option};
 use super::{Batches, parallel};
@@ -58,11 +58,7 @@ impl Files {
     pub async fn guess(inputs: Vec<Input>, options: FileOptions) -> Result<Arc<Self>> {
         let (files, evidence) = parallel::blocking(move || {
             let files = Self::new(inputs, options)?;
-            let first = &files.files[0];
-            let evidence = match files.chunks(0)?.next().transpose()? {
-                Some((_, chunk)) => files.survey(first, &chunk).map_err(|error| first.input.blame(error))?,
-                None => files.no_evidence(),
-            };
+            let evidence = files.first_evidence().map_err(|error| files.files[0].input.blame(error))?;
             Ok((files, evidence))
         })
         .await?;
@@ -164,27 +160,29 @@ impl Files {
         self.given.iter().map(|given| Evidence::new(given.as_ref(), delimiter, &self.options)).collect()
     }
 
-    fn chunks(&self, index: usize) -> Result<impl Iterator<Item = Result<(usize, Chunk)>> + use<>> {
+    fn first_evidence(&self) -> Result<Vec<Evidence>> {
+        match self.chunks(0)?.next() {
+            Some(chunk) => self.survey(&self.files[0], &chunk?),
+            None => Ok(self.no_evidence()),
+        }
+    }
+
+    fn chunks(&self, index: usize) -> Result<impl Iterator<Item = Result<Chunk>> + use<>> {
         let File { input, header, .. } = &self.files[index];
-        let (text, line) = header.rows(input, &self.options).map_err(|error| input.blame(error))?;
+        let (text, line) = header.rows(input, &self.options)?;
         let size = (self.names.len() * CHUNK_BYTES_PER_COLUMN).clamp(CHUNK_BYTES, LARGEST_CHUNK_BYTES);
-        let (dialect, input) = (header.dialect, input.clone());
-        let chunks = Chunks::new(text, line, size, move |text: &[u8]| dialect.last_record_end(text));
-        Ok(chunks.map(move |chunk| Ok((index, chunk.map_err(|error| input.blame(error))?))))
+        let dialect = header.dialect;
+        Ok(Chunks::new(text, line, size, move |text: &[u8]| dialect.last_record_end(text)))
     }
 
     fn each_chunk<T: Send + 'static>(
         self: Arc<Self>,
         work: fn(&Self, &File, &Chunk) -> Result<T>,
     ) -> BoxStream<'static, Result<T>> {
-        self.options.progress.start(self.files.iter().map(|file| file.input.size()).sum());
-        let (files, count) = (self.clone(), self.files.len());
-        let chunks =
-            parallel::produce(move || Ok(parallel::chained(0..count, move |index| files.chunks(index))));
-        parallel::map(chunks, move |(index, chunk)| {
-            let file = &self.files[index];
-            work(&self, file, &chunk).map_err(|error| file.input.blame(error))
-        })
+        let inputs = self.files.iter().map(|file| file.input.clone()).collect();
+        let (files, progress) = (self.clone(), self.options.progress());
+        let work = move |index: usize, chunk: &Chunk| work(&self, &self.files[index], chunk);
+        each_chunk(inputs, &progress, move |index| files.chunks(index), work)
     }
 
     /// Each column's cells. Rows with nothing in them are left out.

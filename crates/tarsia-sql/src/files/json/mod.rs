@@ -11,9 +11,9 @@ use futures::stream::BoxStream;
 use shape::{Shape, shape_of};
 use tarsia::{Error, Result};
 
-use super::chunks::{CHUNK_BYTES, Chunk, Chunks};
+use super::chunks::{CHUNK_BYTES, Chunk, Chunks, each_chunk};
 use super::input::Input;
-use super::{Batches, FileOptions, parallel};
+use super::{Batches, FileOptions};
 
 pub(super) struct Files {
     inputs: Vec<Input>,
@@ -72,18 +72,11 @@ impl Files {
         self: Arc<Self>,
         work: fn(&Self, &Chunk) -> Result<T>,
     ) -> BoxStream<'static, Result<T>> {
-        self.options.progress.start(self.inputs.iter().map(Input::size).sum());
-        let (files, count) = (self.clone(), self.inputs.len());
+        let (files, progress) = (self.clone(), self.options.progress());
         let open = move |index: usize| {
-            let input = files.inputs[index].clone();
-            let text = input.text(&files.options).map_err(|error| input.blame(error))?;
-            let chunks = Chunks::new(text, 1, CHUNK_BYTES, last_object_end);
-            Ok(chunks.map(move |chunk| Ok((index, chunk.map_err(|error| input.blame(error))?))))
+            Ok(Chunks::new(files.inputs[index].text(&files.options)?, 1, CHUNK_BYTES, last_object_end))
         };
-        let chunks = parallel::produce(move || Ok(parallel::chained(0..count, open)));
-        parallel::map(chunks, move |(index, chunk)| {
-            work(&self, &chunk).map_err(|error| self.inputs[index].blame(error))
-        })
+        each_chunk(self.inputs.as_slice().into(), &progress, open, move |_, chunk| work(&self, chunk))
     }
 }
 

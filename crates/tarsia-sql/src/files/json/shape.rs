@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::fmt;
 
 use arrow::datatypes::{DataType, Field};
-use futures::TryStreamExt;
+
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use tarsia::{Error, Result};
 

@@ -13,11 +13,12 @@ use tarsia::{Error, Result, Snapshot};
 
 use crate::bind::{Binder, SOURCE_ROW, TARGET, exact_literal, numbered};
 use crate::error::OrError;
+use crate::names::same_name;
 use crate::provider::TARGET_ROW_ID;
 use crate::statements::rows::{RowMaker, default_of, is_default, writable_names};
 use crate::syntax::{
-    Action, Clause, RowChange, When, alias, all_of, alone, conjuncts, qualified, quoted, relation_name,
-    select, table_factor,
+    Action, Clause, RowChange, When, alias, all_of, alone, conjuncts, is_subquery, qualified, quoted,
+    relation_name, select, table_factor,
 };
 
 /// How many columns of the join's key an error shows.
@@ -128,11 +129,8 @@ impl Binder<'_> {
                 {
                     ControlFlow::Break(())
                 }
-                Expr::Identifier(_)
-                | Expr::CompoundIdentifier(_)
-                | Expr::Subquery(_)
-                | Expr::InSubquery { .. }
-                | Expr::Exists { .. } => ControlFlow::Break(()),
+                Expr::Identifier(_) | Expr::CompoundIdentifier(_) => ControlFlow::Break(()),
+                _ if is_subquery(expr) => ControlFlow::Break(()),
                 _ => ControlFlow::Continue(()),
             });
             other.is_continue()
@@ -245,8 +243,7 @@ impl Lowering<'_> {
             let name = match side {
                 Expr::Identifier(name) => name,
                 Expr::CompoundIdentifier(parts)
-                    if parts.len() == 2
-                        && parts[0].value.to_lowercase() == self.target.value.to_lowercase() =>
+                    if parts.len() == 2 && same_name(&parts[0].value, &self.target.value) =>
                 {
                     &parts[1]
                 }
