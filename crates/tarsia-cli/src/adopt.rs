@@ -3,7 +3,9 @@
 use std::time::Instant;
 
 use crate::arguments::Adopt;
-use crate::console::{Console, Outcome, database, note_commit};
+use crate::console::Console;
+use crate::location::database;
+use crate::report::{Outcome, note_commit};
 
 pub(crate) fn run(console: &Console, arguments: &Adopt) -> Outcome {
     let (start, database) = (Instant::now(), database(&arguments.db)?);

@@ -1,25 +1,14 @@
-//! Showing where a mistake is, and what may have been meant.
+//! Showing where a syntax error is, and what may have been meant.
 
 use ::console::measure_text_width;
-use tarsia::{Database, Error, ErrorKind, Result, Table};
-use tarsia_sql::{closest, suggestion};
+use tarsia::Error;
+use tarsia_sql::closest;
 
-use crate::render::escaped;
-use crate::shell::KEYWORDS;
+use crate::text::escaped;
+use crate::words::{KEYWORDS, is_gap};
 
 /// How much of a long line is shown on each side of the mistake.
 const CONTEXT: usize = 60;
-
-/// Opens a table, and suggests another if there is none of this name.
-pub(crate) async fn table(database: &Database, name: &str) -> Result<Table> {
-    match database.table(name).await {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            let names = database.table_names().await.unwrap_or_default();
-            Err(Error::not_found(format!("{error}{}", suggestion(name, names.iter().map(String::as_str)))))
-        }
-        opened => opened,
-    }
-}
 
 /// The line and column, from 1, that the parser's message ends with. At the end of the script it has none.
 fn place(message: &str, script: &str) -> Option<(usize, usize)> {
@@ -46,7 +35,7 @@ pub(crate) fn syntax(error: Error, script: &str) -> Error {
     let after = escaped(&String::from_iter(after.iter().take(CONTEXT)));
 
     // A misspelt keyword often passes for an alias, and the parser then stops a word later.
-    let is_gap = |letter: char| !letter.is_alphanumeric() && letter != '_';
+
     let words = [after.split(is_gap).next(), before.trim_end().rsplit(is_gap).next()];
     let meant = words
         .into_iter()

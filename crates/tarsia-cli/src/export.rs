@@ -7,8 +7,11 @@ use tarsia::Error;
 use tarsia_sql::{Parameters, Session};
 
 use crate::arguments::{Export, Format};
-use crate::console::{Console, Outcome, bytes, counted, duration, existing_database, note};
-use crate::render::{self, escaped};
+use crate::console::Console;
+use crate::location::existing_database;
+use crate::render;
+use crate::report::{Outcome, note};
+use crate::text::{bytes, counted, duration, escaped};
 
 pub(crate) fn run(console: &Console, arguments: &Export) -> Outcome {
     let (start, session) = (Instant::now(), Session::new(existing_database(&arguments.db)?));

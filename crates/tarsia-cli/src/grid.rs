@@ -2,7 +2,7 @@
 
 use ::console::{Term, measure_text_width, truncate_str};
 
-use crate::render::escaped;
+use crate::text::escaped;
 
 /// No column is cut narrower. Columns are left out instead.
 const NARROWEST: usize = 20;

@@ -1,15 +1,16 @@
 //! `tarsia import`.
 
-use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use tarsia::Result;
 use tarsia_sql::{FileOptions, ImportMode, Layout, Session};
 
 use crate::arguments::{Import, Mode};
-use crate::console::{Console, Outcome, database, existing_database, local_path, note, note_commit};
-use crate::diagnose;
-use crate::render::escaped;
+use crate::console::Console;
+use crate::folders::Folders;
+use crate::location::{database, existing_database, local_path};
+use crate::report::{Outcome, note, note_commit};
+use crate::text::escaped;
 
 pub(crate) fn run(console: &Console, arguments: &Import) -> Outcome {
     let (start, options) = (Instant::now(), options(arguments)?);
@@ -19,7 +20,7 @@ pub(crate) fn run(console: &Console, arguments: &Import) -> Outcome {
         Mode::Overwrite => ImportMode::Overwrite,
     };
     if mode == ImportMode::Append {
-        console.call(diagnose::table(&existing_database(&arguments.db)?, &arguments.table))?;
+        console.call(Session::new(existing_database(&arguments.db)?).table(&arguments.table).open())?;
     }
     let table = Session::new(database(&arguments.db)?).table(&arguments.table);
     let folder = table.handle()?.folder().to_owned();
@@ -60,30 +61,4 @@ fn options(arguments: &Import) -> Result<FileOptions> {
         values.iter().try_for_each(|value| options.set(name, value))?;
     }
     Ok(options)
-}
-
-/// The folders in and above a table's that existed before an import. A write that fails deletes
-/// its files, but not the folders that it made for them.
-struct Folders {
-    table: PathBuf,
-    existing: Vec<PathBuf>,
-}
-
-/// Innermost first.
-fn folders_around(table: &Path) -> impl Iterator<Item = PathBuf> {
-    let inside = table.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    inside.chain(table.ancestors().map(Path::to_owned)).filter(|path| path.is_dir())
-}
-
-impl Folders {
-    fn of(table: PathBuf) -> Self {
-        Self { existing: folders_around(&table).collect(), table }
-    }
-
-    fn restore(&self) {
-        for folder in folders_around(&self.table).filter(|folder| !self.existing.contains(folder)) {
-            // It fails if another writer has put something there.
-            let _ = std::fs::remove_dir(folder);
-        }
-    }
 }

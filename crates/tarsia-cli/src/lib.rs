@@ -5,19 +5,27 @@ mod arguments;
 mod console;
 mod diagnose;
 mod export;
+mod folders;
 mod grid;
 mod import;
 mod info;
+mod location;
 mod picture;
 mod render;
+mod report;
+mod runner;
 mod script;
 mod shell;
+mod text;
+mod verify;
 mod watch;
+mod words;
 
 use std::ffi::OsString;
 use std::io::Write;
 
-use self::console::{Console, Outcome, Stop};
+use self::console::Console;
+use self::report::{Outcome, Stop};
 use arguments::{Arguments, Command};
 use clap::{CommandFactory, Parser};
 pub use mimalloc::MiMalloc as Allocator;
@@ -38,8 +46,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Import(arguments) => import::run(&console, &arguments),
         Command::Adopt(arguments) => adopt::run(&console, &arguments),
         Command::Export(arguments) => export::run(&console, &arguments),
-        Command::Info(arguments) => info::info(&console, &arguments),
-        Command::Verify(arguments) => info::verify(&console, &arguments),
+        Command::Info(arguments) => info::run(&console, &arguments),
+        Command::Verify(arguments) => verify::run(&console, &arguments),
         Command::Completions { shell } => completions(shell),
     });
     outcome.map_or_else(Stop::report, |()| 0)

@@ -5,9 +5,8 @@ use std::time::Duration;
 use tarsia::{ColumnInfo, Result, Snapshot, Table};
 use tarsia_sql::{DEFAULT_RETENTION, type_name};
 
-use crate::console::{bytes, counted};
 use crate::grid::Grid;
-use crate::render::escaped;
+use crate::text::{bytes, counted, escaped};
 
 const BAR_WIDTH: u64 = 16;
 const LEGEND: &str = "█ base files   ▓ dense layers   ░ patches";

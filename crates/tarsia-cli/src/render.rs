@@ -10,21 +10,9 @@ use indicatif::HumanCount;
 use tarsia_sql::{csv_header, csv_lines, json_lines, type_name};
 
 use crate::arguments::Format;
-use crate::console::Outcome;
 use crate::grid::{Grid, terminal_width};
-
-/// Text with its control characters made visible, so that data cannot drive a terminal.
-pub(crate) fn escaped(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for letter in text.chars() {
-        if letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            shown.extend(letter.escape_default());
-        } else {
-            shown.push(letter);
-        }
-    }
-    shown
-}
+use crate::report::Outcome;
+use crate::text::escaped;
 
 /// Prints the batches that `next` gives, until it gives `None`, and says how many rows they had.
 /// A table shows only its first and last rows if it has more than `most_rows`.

@@ -8,17 +8,11 @@ use rustyline::{Context, Helper};
 use tarsia_sql::{Session, is_complete, quote_name};
 
 use crate::console::Console;
-use crate::render::escaped;
+use crate::text::escaped;
+use crate::words::{KEYWORDS, is_gap};
 
 pub(super) const COMMANDS: [&str; 9] =
     [".help", ".info", ".maxrows", ".mode", ".quit", ".read", ".schema", ".tables", ".timer"];
-
-pub(crate) const KEYWORDS: &str = "ADD ALTER ALWAYS AND BEGIN BETWEEN BIGINT BOOLEAN CASE CAST CLONE CLUSTERED \
-    COLUMN COLUMNS COMMIT CREATE DEFAULT DELETE DESC DESCRIBE DISTINCT DOUBLE DROP ELSE EVOLVE EXISTS EXPLAIN \
-    FROM GENERATED GROUP HAVING INSERT INTO JOIN LEFT LIKE LIMIT MATCHED MERGE NOT NULL OFFSET OPTIMIZE ORDER \
-    OVERWRITE PARTITION PARTITIONED PARTITIONS RENAME REPLACE RESTORE RETAIN ROLLBACK SELECT SET SHOW STRING \
-    TABLE TABLES TAGS TBLPROPERTIES TEMPORARY THEN TIMESTAMP UNION UPDATE USING VACUUM VALUES VERSION VIEW WHEN \
-    WHERE WITH";
 
 /// The words that a table's name follows.
 const BEFORE_TABLE: [&str; 13] = [
@@ -45,10 +39,6 @@ pub(super) fn is_exit(entry: &str) -> bool {
 
 pub(super) fn is_command(entry: &str) -> bool {
     entry.trim_start().starts_with('.') || entry.trim() == "help"
-}
-
-fn is_gap(letter: char) -> bool {
-    !letter.is_alphanumeric() && letter != '_'
 }
 
 pub(super) struct Editing<'a> {

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::ValueEnum;
-pub(crate) use editing::KEYWORDS;
+
 use editing::{COMMANDS, Editing, is_command};
 use rustyline::config::{Behavior, CompletionType, Config};
 use rustyline::error::ReadlineError;
@@ -15,10 +15,10 @@ use tarsia::Error;
 use tarsia_sql::quote_name;
 
 use crate::arguments::Format;
-use crate::console::{Outcome, Stop, note};
-use crate::render::escaped;
-use crate::script::Runner;
-use crate::{describe, diagnose};
+use crate::info;
+use crate::report::{Outcome, Stop, note};
+use crate::runner::{Runner, read_script};
+use crate::text::escaped;
 
 const HISTORY_ENTRIES: usize = 10_000;
 const HELP: &str = "\
@@ -106,12 +106,7 @@ fn command(runner: &mut Runner, entry: &str) -> Outcome {
                 definition.lines().try_for_each(|line| writeln!(io::stdout(), "{}", escaped(line)))?;
             }
         }
-        (".info", table) => {
-            let table = runner.console.call(diagnose::table(&runner.session.database(), table))?;
-            let picture =
-                runner.console.call(async { describe(&table, &table.snapshot().await?, None).await })?;
-            write!(io::stdout(), "{picture}")?;
-        }
+        (".info", table) => info::draw(runner.console, &runner.session.table(table))?,
         (".mode", mode) => {
             runner.format = Format::from_str(mode, true).map_err(|_| takes("table, csv, json or jsonl"))?
         }
@@ -120,9 +115,7 @@ fn command(runner: &mut Runner, entry: &str) -> Outcome {
         (".timer", "on" | "off") => runner.shows_time = value == "on",
         (".timer", _) => return Err(takes("on or off").into()),
         (".read", path) => {
-            runner.script(
-                &std::fs::read_to_string(path).map_err(|error| Error::invalid(format!("{path}: {error}")))?,
-            )?;
+            runner.script(&read_script(path.as_ref())?)?;
         }
         _ => {
             let hint = tarsia_sql::closest(name, COMMANDS)
