@@ -1,6 +1,7 @@
 //! A SQL session, and what its statements give back.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use tarsia::{Commit, Database};
@@ -63,6 +64,18 @@ impl Connection {
             return Err(tarsia::Error::invalid("files cannot be adopted inside a transaction")).or_raise();
         }
         run(py, session.database().adopt(name, location)).map(drop)
+    }
+
+    /// Returns the number of rows.
+    fn write_file(
+        &self,
+        py: Python<'_>,
+        rows: &Reader,
+        path: PathBuf,
+        format: Option<&str>,
+    ) -> PyResult<u64> {
+        let (database, (schema, batches)) = (self.session()?.database(), rows.drain()?);
+        Ok(run(py, tarsia_sql::export(&database, schema, batches, &path, format))?.rows)
     }
 
     fn table_names(&self, py: Python<'_>) -> PyResult<Vec<String>> {

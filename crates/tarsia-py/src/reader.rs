@@ -12,7 +12,7 @@ use tarsia::task::lock;
 use tarsia::{Error, Result};
 
 use crate::call::run;
-use crate::connection::Connection;
+
 use crate::error::OrRaise;
 use crate::export::{Batches, stream_capsule};
 use crate::process::{Owned, runtime};
@@ -30,6 +30,12 @@ pub(crate) struct Reader {
 impl Reader {
     pub fn new(schema: SchemaRef, stream: Stream) -> Self {
         Self { schema, stream: Mutex::new(Some(Owned::new(stream.fuse().boxed()))) }
+    }
+
+    /// All that is left to read.
+    pub fn drain(&self) -> PyResult<(SchemaRef, Stream)> {
+        let batches = std::mem::replace(self.take()?.get_mut().or_raise()?, futures::stream::empty().boxed());
+        Ok((self.schema.clone(), batches))
     }
 
     fn take(&self) -> PyResult<Owned<Stream>> {
@@ -57,28 +63,6 @@ impl Reader {
         let mut stream = self.take()?;
         let batches = run(py, stream.get_mut().or_raise()?.try_collect())?;
         Ok(Batches { schema: self.schema.clone(), batches })
-    }
-
-    /// Returns the number of rows.
-    fn write_file(
-        &self,
-        py: Python<'_>,
-        connection: &Connection,
-        path: std::path::PathBuf,
-        format: Option<&str>,
-    ) -> PyResult<u64> {
-        let batches = std::mem::replace(self.take()?.get_mut().or_raise()?, futures::stream::empty().boxed());
-        Ok(run(
-            py,
-            tarsia_sql::export(
-                &connection.session()?.database(),
-                self.schema.clone(),
-                batches,
-                &path,
-                format,
-            ),
-        )?
-        .rows)
     }
 
     /// A stream that any thread can read without the GIL.

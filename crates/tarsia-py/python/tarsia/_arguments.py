@@ -103,6 +103,10 @@ def as_row(params: Params | None) -> pa.RecordBatch | None:
     return pa.RecordBatch.from_arrays(columns, names=list(params))
 
 
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
 def is_column(value: object) -> bool:
     """Whether it is a list, or an array of NumPy, pandas, Polars or Arrow."""
     if isinstance(value, pa.Scalar):

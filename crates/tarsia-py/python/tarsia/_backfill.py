@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 
 from . import _native
-from ._convert import as_array
+from ._convert import as_array, without_rows
 from .errors import InvalidInput
 
 Function: TypeAlias = Callable[[pa.RecordBatch], Any]
@@ -40,7 +40,7 @@ def outputs(names: list[str], types: Types) -> pa.Table:
     if unknown := types.keys() - set(names):
         raise InvalidInput(f"{min(unknown)!r} has a type, but is not being filled")
     fields = [(name, types.get(name, pa.null())) for name in names]
-    return pa.Table.from_batches([], pa.schema(fields))
+    return without_rows(pa.schema(fields))
 
 
 def adapt(

@@ -49,7 +49,11 @@ def as_source(data: Data, connection: _native.Connection) -> _native.Source:
             schema = _widened(schema, part.schema)
         spool.push(part)
         part = next(rest, None)
-    return spool.finish(pa.Table.from_batches([], schema))
+    return spool.finish(without_rows(schema))
+
+
+def without_rows(schema: pa.Schema) -> pa.Table:
+    return pa.Table.from_batches([], schema)
 
 
 def _widened(schema: pa.Schema, other: pa.Schema) -> pa.Schema:
@@ -65,7 +69,7 @@ def _in_memory(data: Data) -> pa.Table | pa.RecordBatch | None:
     if isinstance(data, pa.Table | pa.RecordBatch):
         return data
     if isinstance(data, pa.Schema):
-        return pa.Table.from_batches([], data)
+        return without_rows(data)
     if _is(data, "pandas", "DataFrame"):
         return _from_pandas(data)
     if _is(data, "polars", "LazyFrame"):
@@ -95,7 +99,7 @@ def _stream(data: Data) -> tuple[Any, Iterator[Any]]:
             raise _not_rows(data) from None
     if isinstance(data, pa.RecordBatchReader):
         batches = iter(data)
-        return next(batches, pa.Table.from_batches([], data.schema)), batches
+        return next(batches, without_rows(data.schema)), batches
     if isinstance(data, str | bytes) or not isinstance(data, Iterable):
         raise _not_rows(data)
     parts = map(_part, data)

@@ -20,6 +20,8 @@ import pyarrow as pa
 
 from . import _backfill, _native
 from ._arguments import NameMap, Names, Params, Version, as_names, as_pairs
+from ._convert import without_rows
+from ._process import PerProcess
 from .database import Database
 from .errors import InvalidInput, NotFound, Unsupported
 from .results import Rows, WriteResult
@@ -158,14 +160,13 @@ class _Joined:
 
     def __init__(self, target: Target, plan: bytes) -> None:
         self.target, self._plan = target, plan
-        self._opened: tuple[int, _native.Job] | None = None
+        self._opened = PerProcess[_native.Job]()
 
     @property
     def job(self) -> _native.Job:
-        if self._opened is None or self._opened[0] != os.getpid():
-            job = _native.Job(self.target.open()._handle(), self._plan)
-            self._opened = (os.getpid(), job)
-        return self._opened[1]
+        return self._opened.get(
+            lambda: _native.Job(self.target.open()._handle(), self._plan)
+        )
 
 
 class Job:
@@ -218,7 +219,7 @@ class Job:
         if exists and partition_by is not None:
             table.check_partition_spec(spec.partition_by)
         if (replace_schema or not exists) and (columns := schema()) is not None:
-            spec = replace(spec, schema=_without_rows(columns))
+            spec = replace(spec, schema=without_rows(columns))
         return cls(target, spec)
 
     @classmethod
@@ -236,7 +237,7 @@ class Job:
         values = None if columns is None else dict(as_pairs(columns))
         if not keys:
             raise InvalidInput("at least one key column is needed")
-        added = None if add_columns is None else _without_rows(add_columns)
+        added = None if add_columns is None else without_rows(add_columns)
         spec = Spec("update", add_columns=added, keys=list(keys), request_id=request_id)
         return cls(target, spec, (keys, values))
 
@@ -295,10 +296,6 @@ def columns_set(data: pa.Schema, on: NameMap, columns: NameMap | None) -> pa.Sch
 def check_write_mode(mode: str) -> None:
     if mode not in _WRITE_MODES:
         raise InvalidInput(f"the mode is one of {_WRITE_MODES}, not {mode!r}")
-
-
-def _without_rows(schema: pa.Schema) -> pa.Table:
-    return pa.Table.from_batches([], schema)
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._arguments import Version, as_version
+from ._process import PerProcess
 from .errors import Unsupported
 
 if TYPE_CHECKING:
@@ -23,16 +23,17 @@ class Pinned:
         self.db, self.name, self.version = db, name, snapshot.version()
         self._uncommitted = version is None and connection.in_transaction()
         self._full_scan = snapshot.allows_full_scan()
-        self._opened: tuple[int, _native.Snapshot] | None = (os.getpid(), snapshot)
+        self._opened = PerProcess[_native.Snapshot]()
+        self._opened.get(lambda: snapshot)
 
     @property
     def snapshot(self) -> _native.Snapshot:
-        if self._opened is None or self._opened[0] != os.getpid():
-            self._check_portable()
-            table = self.db._connection.table(self.name, None, None)
-            snapshot = table.snapshot(self.version).with_full_scan(self._full_scan)
-            self._opened = (os.getpid(), snapshot)
-        return self._opened[1]
+        return self._opened.get(self._reopen)
+
+    def _reopen(self) -> _native.Snapshot:
+        self._check_portable()
+        table = self.db._connection.table(self.name, None, None)
+        return table.snapshot(self.version).with_full_scan(self._full_scan)
 
     def _check_portable(self) -> None:
         if self._uncommitted:
@@ -42,4 +43,4 @@ class Pinned:
 
     def __getstate__(self) -> dict[str, Any]:
         self._check_portable()
-        return {**vars(self), "_opened": None}
+        return vars(self)

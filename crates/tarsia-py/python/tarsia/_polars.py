@@ -11,6 +11,7 @@ import polars as pl
 import pyarrow as pa
 from polars.io.plugins import register_io_source
 
+from ._convert import without_rows
 from ._pinned import Pinned
 from ._pushdown import Pushdown
 
@@ -44,9 +45,7 @@ def lazy_frame(source: Pinned) -> pl.LazyFrame:
             frame = frame if predicate is None else frame.filter(predicate)
             yield frame if needed == columns else frame[columns or []]
 
-    return register_io_source(
-        read, schema=pl.DataFrame(pa.Table.from_batches([], schema)).schema
-    )
+    return register_io_source(read, schema=pl.DataFrame(without_rows(schema)).schema)
 
 
 def _condition(predicate: pl.Expr, to: Pushdown) -> str | None:

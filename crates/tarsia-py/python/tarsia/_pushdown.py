@@ -12,6 +12,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
+from ._arguments import quoted
 from ._pinned import Pinned
 from .scan import Scan
 
@@ -66,11 +67,11 @@ class Pushdown:
             return None
         if (bound := self._bind(value, kind)) is None:
             return None
-        condition = f"{_quoted(column)} {operator} {bound}"
+        condition = f"{quoted(column)} {operator} {bound}"
         if pa.types.is_floating(kind) and operator in (">", ">="):
             # Polars puts every NaN above the numbers, and we put one with a sign below.
             condition += (
-                f" OR {_quoted(column)} < {self._bind(pa.scalar(-math.inf), kind)}"
+                f" OR {quoted(column)} < {self._bind(pa.scalar(-math.inf), kind)}"
             )
         return condition
 
@@ -83,9 +84,9 @@ class Pushdown:
         bound = [self._bind(value, kind) for value in values if value.is_valid]
         if not bound or None in bound:
             return None
-        condition = f"{_quoted(column)} IN ({', '.join(map(str, bound))})"
+        condition = f"{quoted(column)} IN ({', '.join(map(str, bound))})"
         return (
-            f"{condition} OR {_quoted(column)} IS NULL"
+            f"{condition} OR {quoted(column)} IS NULL"
             if values.null_count
             else condition
         )
@@ -93,7 +94,7 @@ class Pushdown:
     def is_null(self, column: str, *, negated: bool) -> str | None:
         if self._type(column) is None:
             return None
-        return f"{_quoted(column)} IS {'NOT ' if negated else ''}NULL"
+        return f"{quoted(column)} IS {'NOT ' if negated else ''}NULL"
 
     def _type(self, column: str) -> pa.DataType | None:
         index = self._schema.get_field_index(column)
@@ -120,10 +121,6 @@ class Pushdown:
         name = f"p{len(self._params)}"
         self._params[name] = fitted
         return f"@{name}"
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def _family(kind: pa.DataType) -> str | None:

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _native
-from ._arguments import Names, Params, Version, as_names, as_row, as_texts
+from ._arguments import Names, Params, Version, as_names, as_row, as_texts, quoted
 from ._convert import Data, as_input, as_source
 from ._pinned import Pinned
+from ._process import PerProcess
 from .errors import InvalidInput
 from .results import Result, WriteResult
 from .table import Table
@@ -61,7 +62,8 @@ class Database:
         self._location = location
         self._storage_options = as_texts(storage_options)
         self._memory_limit = None if memory_limit is None else str(memory_limit)
-        self._opened = self._open()
+        self._opened = PerProcess[_native.Connection]()
+        self._opened.get(self._open)
 
     @property
     def location(self) -> str:
@@ -137,8 +139,7 @@ class Database:
 
     def drop_table(self, name: str, *, if_exists: bool = False) -> None:
         """Drops a table, and deletes its data, history and tags."""
-        quoted = name.replace('"', '""')
-        self.sql(f'DROP TABLE {"IF EXISTS " if if_exists else ""}"{quoted}"')
+        self.sql(f"DROP TABLE {'IF EXISTS ' if if_exists else ''}{quoted(name)}")
 
     def table_names(self) -> list[str]:
         """The names of the stored and the temporary tables, sorted."""
@@ -160,16 +161,14 @@ class Database:
                 self.sql("ROLLBACK")
         transaction.result = WriteResult(*written) if written else None
 
-    def _open(self) -> tuple[int, _native.Connection]:
-        return os.getpid(), _native.Connection(
+    def _open(self) -> _native.Connection:
+        return _native.Connection(
             self._location, self._storage_options, self._memory_limit
         )
 
     @property
     def _connection(self) -> _native.Connection:
-        if self._opened[0] != os.getpid():
-            self._opened = self._open()
-        return self._opened[1]
+        return self._opened.get(self._open)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Database, (self._location, self._storage_options, self._memory_limit)

@@ -18,6 +18,7 @@ from ray.data.block import Block, BlockAccessor, BlockMetadata
 
 from . import _backfill, _native
 from ._arguments import NameMap, Names, Params, Version, as_names
+from ._convert import without_rows
 from ._distributed import (
     Backfill,
     BackfillWorker,
@@ -265,7 +266,7 @@ class _Source(Datasource):
 def _read_blocks(reading: Reading, split: Split) -> Iterator[pa.Table]:
     blocks = (pa.Table.from_batches([batch]) for batch in reading.batches(split))
     # Ray learns the columns from a block, even if there are no rows.
-    yield next(blocks, pa.Table.from_batches([], reading.schema))
+    yield next(blocks, without_rows(reading.schema))
     yield from blocks
 
 

@@ -133,7 +133,7 @@ class Rows(ABC):
         A file that a table of the database has adopted is refused.
         """
         target = os.path.expanduser(path)
-        return self._open().write_file(self._db._connection, target, format)
+        return self._db._connection.write_file(self._open(), target, format)
 
     def __arrow_c_schema__(self) -> object:
         return self._read_schema().__arrow_c_schema__()

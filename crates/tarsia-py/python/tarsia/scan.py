@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
-from typing import Any
-
 import pyarrow as pa
 
 from . import _native
 from ._arguments import Names, Params, as_names, as_row
 from ._pinned import Pinned
+from ._process import PerProcess
 from .errors import InvalidInput
 from .results import Rows
 
@@ -48,7 +46,7 @@ class Scan(Rows):
         self._params: pa.RecordBatch | None = as_row(params)
         self._batch_size = batch_size
         self._limit = limit
-        self._planned: tuple[int, _native.Scan] | None = None
+        self._planned = PerProcess[_native.Scan]()
         self._plan()
 
     @property
@@ -61,23 +59,21 @@ class Scan(Rows):
         return self._plan().count()
 
     def _plan(self) -> _native.Scan:
-        if self._planned is None or self._planned[0] != os.getpid():
-            scan = self._source.snapshot.scan(
-                self._columns, self._filter, self._params, self._batch_size, self._limit
-            )
-            if self._seed is not None or self._shard is not None:
-                scan = scan.mixed(self._seed, self._shard)
-            self._planned = (os.getpid(), scan)
-        return self._planned[1]
+        return self._planned.get(self._replan)
+
+    def _replan(self) -> _native.Scan:
+        scan = self._source.snapshot.scan(
+            self._columns, self._filter, self._params, self._batch_size, self._limit
+        )
+        if self._seed is None and self._shard is None:
+            return scan
+        return scan.mixed(self._seed, self._shard)
 
     def _open(self) -> _native.Reader:
         return self._plan().open()
 
     def _read_schema(self) -> _native.Batches:
         return self._plan().schema()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_planned": None}
 
     def __repr__(self) -> str:
         return f"<tarsia.Scan of {self._source.name!r} at version {self.version}>"
