@@ -6,17 +6,18 @@ use std::io::{BufReader, Cursor};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchReader, new_null_array};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use arrow::ipc::reader::{FileReader, StreamReader};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
 use parquet::file::reader::ChunkReader;
-use tarsia::int96::{MICROS, NANOS};
+
 use tarsia::{Error, Result};
 
 use super::input::{Input, Place, failed};
+use super::mixed::{cast_exactly, shared_type};
 use super::options::Format;
 use super::parallel::{self, Items};
 use super::{Batches, int96};
@@ -24,7 +25,7 @@ use super::{Batches, int96};
 const BATCH_ROWS: i64 = 1 << 16;
 const BATCH_BYTES: i64 = 32 << 20;
 
-/// Every column that any file has, with the type that it has first.
+/// Every column that any file has, with a type that suits them all.
 pub(super) fn open(format: Format, inputs: &[Input]) -> Result<(SchemaRef, Vec<Input>)> {
     let (mut columns, mut places, mut opened) = (Vec::<(Field, usize)>::new(), HashMap::new(), Vec::new());
     for input in inputs {
@@ -40,23 +41,13 @@ pub(super) fn open(format: Format, inputs: &[Input]) -> Result<(SchemaRef, Vec<I
             }
             let (column, required_in) = &mut columns[place];
             *required_in += usize::from(!field.is_nullable());
-            if is_wider(field.data_type(), column.data_type()) {
-                column.set_data_type(field.data_type().clone());
-            }
+            column.set_data_type(shared_type(column.data_type(), field.data_type()));
         }
         opened.push(input);
     }
     let fields =
         columns.into_iter().map(|(field, required_in)| field.with_nullable(required_in < inputs.len()));
     Ok((Arc::new(Schema::new(fields.collect::<Vec<_>>())), opened))
-}
-
-fn is_wider(new: &DataType, old: &DataType) -> bool {
-    let same_kind = new.is_signed_integer() && old.is_integer() || new.is_floating() && old.is_floating();
-    old.is_null()
-        || (new, old) == (&MICROS, &NANOS)
-        || same_kind && new.primitive_width() > old.primitive_width()
-        || *new == DataType::Float64 && old.is_integer()
 }
 
 pub(super) fn stream(format: Format, inputs: Vec<Input>, schema: SchemaRef) -> Batches {
@@ -74,7 +65,7 @@ fn fit(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let names = batch.schema_ref().fields.iter().map(|field| field.name().to_lowercase());
     let given: HashMap<_, _> = names.zip(batch.columns()).collect();
     let column = |field: &Arc<Field>| match given.get(&field.name().to_lowercase()) {
-        Some(column) => widened(column, field.data_type())
+        Some(column) => cast_exactly(column, field.data_type())
             .map_err(|error| error.context(format_args!("column {:?}", field.name()))),
         None => Ok(new_null_array(field.data_type(), batch.num_rows())),
     };
@@ -153,16 +144,4 @@ fn next_batch(readers: &mut [ParquetRecordBatchReader], schema: &SchemaRef) -> R
         |index: usize| Some(shares[index % shares.len()].as_ref()?.column(index / shares.len()).clone());
     let columns: Option<Vec<ArrayRef>> = (0..schema.fields.len()).map(column).collect();
     Ok(Some(RecordBatch::try_new(schema.clone(), columns.ok_or_else(parallel::stopped)?)?))
-}
-
-/// Casts to the type that the files share. A float cannot hold every integer.
-fn widened(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    let (from, cast) = (column.data_type(), tarsia::cast::assign(column, to)?);
-    let is_exact = || tarsia::cast::assign(&cast, from).is_ok_and(|back| back.to_data() == column.to_data());
-    if from.is_integer() && to.is_floating() && !is_exact() {
-        return Err(Error::invalid(format!(
-            "another file has the type {to}, which would round these integers"
-        )));
-    }
-    Ok(cast)
 }

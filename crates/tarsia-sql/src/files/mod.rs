@@ -8,6 +8,7 @@ mod export;
 mod input;
 mod int96;
 mod json;
+mod mixed;
 mod options;
 mod parallel;
 mod progress;

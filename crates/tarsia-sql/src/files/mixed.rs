@@ -1,0 +1,73 @@
+//! A column whose type differs from file to file.
+//!
+//! Adopting goes by types alone. Here every value is read, so any type will do that turns out to
+//! hold them all, and a value that it would change is an error.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
+use datafusion::logical_expr::binary::binary_numeric_coercion;
+use tarsia::cast::assign;
+use tarsia::{Error, Result};
+
+use crate::names::same_name;
+use crate::types::{type_name, unpacked};
+
+/// The type most likely to hold the values of both. In doubt it is the first.
+pub(super) fn shared_type(first: &DataType, other: &DataType) -> DataType {
+    use DataType as T;
+    // Nanoseconds reach only from 1677 to 2262.
+    let rank = |unit: &TimeUnit| (*unit == TimeUnit::Microsecond, *unit);
+    match (first, other) {
+        (T::Null, _) | (T::Date32 | T::Date64, T::Timestamp(..)) => other.clone(),
+        (T::Timestamp(ours, zone), T::Timestamp(theirs, _)) if rank(theirs) > rank(ours) => {
+            T::Timestamp(*theirs, zone.clone())
+        }
+        _ if first.is_floating() && other.is_decimal() || first.is_decimal() && other.is_floating() => {
+            T::Float64
+        }
+        _ => binary_numeric_coercion(first, other).unwrap_or_else(|| first.clone()),
+    }
+}
+
+pub(super) fn cast_exactly(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    let (cast, own) = (assign(column, to)?, with_own_values(column.data_type(), to));
+    if own != *to {
+        let given = assign(column, &own)?;
+        if !assign(&cast, &own).is_ok_and(|back| back.to_data() == given.to_data()) {
+            return Err(Error::invalid(format!(
+                "the files together have the type {}, which would round or change these values of {}",
+                type_name(to),
+                type_name(column.data_type())
+            )));
+        }
+    }
+    Ok(cast)
+}
+
+/// `to`, with the types of `from` wherever a cast could change a value.
+fn with_own_values(from: &DataType, to: &DataType) -> DataType {
+    use DataType as T;
+    let within = |from: &FieldRef, to: &FieldRef| {
+        Arc::new(Field::clone(to).with_data_type(with_own_values(from.data_type(), to.data_type())))
+    };
+    match (unpacked(from), to) {
+        (T::List(from) | T::LargeList(from) | T::FixedSizeList(from, _), _) => match to {
+            T::List(to) => T::List(within(from, to)),
+            T::LargeList(to) => T::LargeList(within(from, to)),
+            T::FixedSizeList(to, size) => T::FixedSizeList(within(from, to), *size),
+            _ => to.clone(),
+        },
+        (T::Map(from, _), T::Map(to, sorted)) => T::Map(within(from, to), *sorted),
+        (T::Struct(from), T::Struct(to)) => {
+            let member = |to: &FieldRef| {
+                let own = from.iter().find(|own| same_name(own.name(), to.name()));
+                own.map_or_else(|| to.clone(), |own| within(own, to))
+            };
+            T::Struct(to.iter().map(member).collect())
+        }
+        (from, _) if !from.is_null() && from != unpacked(to) && unpacked(to).is_primitive() => from.clone(),
+        _ => to.clone(),
+    }
+}
