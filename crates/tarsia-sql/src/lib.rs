@@ -23,6 +23,7 @@ mod script;
 mod semantics;
 mod session;
 mod settings;
+mod shallow;
 mod source;
 mod spilling;
 mod stack;

@@ -1,5 +1,5 @@
 //! Long lists joined by OR or UNION ALL, as shallow trees. The parser makes them as deep as they
-//! are long, and planning takes time and stack for every level.
+//! are long.
 
 use std::ops::ControlFlow;
 
@@ -7,10 +7,8 @@ use datafusion::sql::sqlparser::ast::{
     BinaryOperator, Expr, SetExpr, SetOperator, SetQuantifier, Value, Values, VisitMut, VisitorMut,
 };
 
+use crate::shallow::balance;
 use crate::syntax::binary;
-
-/// More than the depth of any balanced list, so that none is balanced twice.
-const LONG: usize = 16;
 
 /// Does [`disjunction`] throughout an expression.
 pub(super) fn disjunctions(expr: &mut Expr) {
@@ -57,30 +55,4 @@ pub(super) fn unions(body: &mut SetExpr) {
         unions(left);
         unions(right);
     }
-}
-
-/// The operands keep their order.
-fn balance<T>(
-    tree: &mut T,
-    operands: fn(&mut T) -> Option<[&mut T; 2]>,
-    nothing: fn() -> T,
-    join: fn(T, T) -> T,
-) {
-    if (0..LONG).try_fold(&mut *tree, |node, _| operands(node).map(|[left, _]| left)).is_none() {
-        return;
-    }
-    let (mut rest, mut items) = (std::mem::replace(tree, nothing()), Vec::new());
-    while let Some(pair) = operands(&mut rest) {
-        let [left, right] = pair.map(|operand| std::mem::replace(operand, nothing()));
-        items.push(right);
-        rest = left;
-    }
-    items.push(rest);
-    items.reverse();
-    while items.len() > 1 {
-        let mut unpaired = items.into_iter();
-        let pair = || unpaired.next().map(|left| unpaired.next().into_iter().fold(left, join));
-        items = std::iter::from_fn(pair).collect();
-    }
-    *tree = items.remove(0);
 }

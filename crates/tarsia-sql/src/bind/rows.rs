@@ -7,6 +7,7 @@ use datafusion::sql::sqlparser::ast::{BinaryOperator as Op, Expr, UnaryOperator,
 use tarsia::{Error, Result};
 
 use super::functions::call;
+use crate::shallow::paired;
 
 /// More rows of literals than this are looked up by hash, if they are narrow.
 const FEW_ROWS: usize = 32;
@@ -30,13 +31,8 @@ fn not_if(negated: bool, expr: Expr) -> Expr {
     if negated { Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(expr) } } else { expr }
 }
 
-/// Joins one or more conditions in a shallow tree.
-fn balanced(mut conditions: Vec<Expr>, op: &Op) -> Expr {
-    if conditions.len() == 1 {
-        return conditions.remove(0);
-    }
-    let right = conditions.split_off(conditions.len() / 2);
-    binary(balanced(conditions, op), op.clone(), balanced(right, op))
+fn balanced(conditions: Vec<Expr>, op: &Op) -> Expr {
+    paired(conditions, |left, right| binary(left, op.clone(), right))
 }
 
 fn check_size(repeated: &Expr, times: usize) -> Result<()> {

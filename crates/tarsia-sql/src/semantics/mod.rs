@@ -3,6 +3,7 @@
 mod amended;
 mod arithmetic;
 mod checked;
+mod disjunctions;
 mod functions;
 mod members;
 mod multisets;
@@ -17,7 +18,7 @@ mod types;
 use std::sync::{Arc, LazyLock};
 
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
-use datafusion::optimizer::Analyzer;
+use datafusion::optimizer::{Analyzer, Optimizer};
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
 pub(crate) use order::has_inner_order;
@@ -52,9 +53,16 @@ pub(crate) fn default_state() -> SessionState {
         let mut scalars = SessionStateDefaults::default_scalar_functions();
         scalars.extend(functions::all().into_iter().chain(amended::all()).map(Arc::new));
         rules.push(Arc::new(overflow::CheckOverflow));
+        let mut logical_rules = Vec::new();
+        for rule in Optimizer::new().rules {
+            let deepens = rule.name() == "push_down_filter";
+            logical_rules.push(rule);
+            logical_rules.extend(deepens.then(|| Arc::new(disjunctions::Rebalance) as _));
+        }
         let builder = SessionStateBuilder::new().with_config(config).with_default_features();
         builder
             .with_physical_optimizer_rules(physical_rules)
+            .with_optimizer_rules(logical_rules)
             .with_expr_planners(planners)
             .with_analyzer_rules(rules)
             .with_scalar_functions(scalars)
