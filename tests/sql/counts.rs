@@ -7,7 +7,7 @@ use object_store::memory::InMemory;
 use tarsia::store::Objects;
 use tarsia::{Database, Options};
 use tarsia_sql::datafusion::prelude::SessionContext;
-use tarsia_sql::{Parameters, Session, TarsiaProvider};
+use tarsia_sql::{DryRun, Parameters, Session, TarsiaProvider};
 use tarsia_tests::intercept::{Call, Intercepted, Recorder};
 use tarsia_tests::scripts::lines;
 
@@ -123,7 +123,10 @@ async fn a_dry_run_and_explain_read_no_data_and_write_nothing() {
         "DELETE FROM t WHERE id < 1000",
     ] {
         let session = db.session();
-        let dry = session.dry_run(&Session::parse(statement).unwrap()[0], &Parameters::new()).await.unwrap();
+        let dry = DryRun::new(session.clone())
+            .execute(&Session::parse(statement).unwrap()[0], &Parameters::new())
+            .await
+            .unwrap();
         let said =
             arrow::util::pretty::pretty_format_batches(&dry.collect().await.unwrap()).unwrap().to_string();
         assert!(said.replace(' ', "").contains("|2|1000|"), "{said}");

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use futures::FutureExt;
 use sqllogictest::{DefaultColumnType, Record};
 use tarsia::Database;
-use tarsia_sql::{Parameters, Session};
+use tarsia_sql::{DryRun, Parameters, Session};
 use tarsia_tests::scripts::scripts;
 
 const ODD_WORDS: &str = "( ) , ; . * ' \" ` [ ] < >> @ @p $1 $0 -- /* é İ '' \"\" NULL DEFAULT 0 -1 1e999 0.5 \
@@ -62,7 +62,7 @@ async fn plan(session: &Session, sql: &str) -> bool {
     for statement in &statements {
         // What only a write looks at, such as a column's type, needs a real run.
         let _ = if statement.text().starts_with("SELECT") {
-            session.dry_run(statement, &parameters).await
+            DryRun::new(session.clone()).execute(statement, &parameters).await
         } else {
             session.execute(statement, &parameters).await
         };

@@ -8,7 +8,7 @@ use arrow::datatypes::DataType;
 use futures::TryStreamExt;
 use tarsia::{Database, Error};
 use tarsia_sql::datafusion::common::ScalarValue;
-use tarsia_sql::{Output, Parameters, Session, Statement};
+use tarsia_sql::{DryRun, Output, Parameters, Session, Statement};
 
 use crate::arguments::{Format, Sql};
 use crate::console::Console;
@@ -25,6 +25,7 @@ pub(crate) struct Runner<'a> {
     pub arguments: &'a Sql,
     parameters: Parameters,
     pub session: Session,
+    dry_run: Option<DryRun>,
     pub format: Format,
     pub most_rows: Option<usize>,
     pub shows_time: bool,
@@ -34,11 +35,13 @@ impl<'a> Runner<'a> {
     pub fn new(console: &'a Console, arguments: &'a Sql) -> Outcome<Self> {
         let parameters = arguments.param.iter().map(|text| parameter(text)).collect::<Result<_, _>>()?;
         let database = if arguments.db == MEMORY { Database::in_memory() } else { database(&arguments.db)? };
+        let session = Session::new(database);
         Ok(Self {
             console,
             arguments,
             parameters,
-            session: Session::new(database),
+            dry_run: arguments.dry_run.then(|| DryRun::new(session.clone())),
+            session,
             format: arguments.format,
             most_rows: io::stdout().is_terminal().then_some(TERMINAL_ROWS),
             shows_time: false,
@@ -50,7 +53,7 @@ impl<'a> Runner<'a> {
     }
 
     /// A script that creates no table needs a database that exists: the path may be mistyped.
-    pub fn whole_script(&self, script: &str) -> Outcome {
+    pub fn whole_script(&mut self, script: &str) -> Outcome {
         let statements = parse(script)?;
         if self.has_no_database() && !statements.iter().any(Statement::creates_table) {
             let path = &self.arguments.db;
@@ -62,11 +65,11 @@ impl<'a> Runner<'a> {
         self.statements(&statements)
     }
 
-    pub fn script(&self, script: &str) -> Outcome {
+    pub fn script(&mut self, script: &str) -> Outcome {
         self.statements(&parse(script)?)
     }
 
-    fn statements(&self, statements: &[Statement]) -> Outcome {
+    fn statements(&mut self, statements: &[Statement]) -> Outcome {
         for (index, statement) in statements.iter().enumerate() {
             let place = |stop| match stop {
                 Stop::Failed(error) if statements.len() > 1 => {
@@ -83,11 +86,11 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
-    fn statement(&self, statement: &Statement) -> Outcome {
+    fn statement(&mut self, statement: &Statement) -> Outcome {
         let start = Instant::now();
-        let output = match self.arguments.dry_run {
-            true => self.console.call(self.session.dry_run(statement, &self.parameters))?,
-            false => self.console.call(self.session.execute(statement, &self.parameters))?,
+        let output = match &mut self.dry_run {
+            Some(dry_run) => self.console.call(dry_run.execute(statement, &self.parameters))?,
+            None => self.console.call(self.session.execute(statement, &self.parameters))?,
         };
         match output {
             Output::Rows(query) => {

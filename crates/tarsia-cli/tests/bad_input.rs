@@ -40,6 +40,43 @@ fn a_dry_run_changes_nothing() {
 }
 
 #[test]
+fn a_dry_run_sees_what_earlier_statements_define() {
+    let db = Sandbox::new();
+    db.sql("CREATE TABLE t (id INT, old INT); INSERT INTO t VALUES (1, 1), (2, 2)");
+    let before = db.files();
+    for (script, scan) in [
+        ("ALTER TABLE t ADD COLUMN c INT; UPDATE t SET c = id; SELECT c FROM t", "\nt,1,0,2,"),
+        (
+            "ALTER TABLE t ADD COLUMN g INT NOT NULL GENERATED ALWAYS AS (id * 2); SELECT id, g FROM t",
+            "\nt,1,1,2,",
+        ),
+        ("ALTER TABLE t RENAME COLUMN old TO new; SELECT new FROM t", "\nt,1,1,2,"),
+        ("ALTER TABLE t DROP COLUMN old; RESTORE TABLE t COLUMNS (old, id) TO VERSION AS OF 1", "\nt,1,1,2,"),
+        (
+            "CREATE TABLE u AS SELECT id FROM t; ALTER TABLE u ADD c INT; INSERT INTO u VALUES (1, DEFAULT); SELECT c FROM u",
+            "\nu,0,0,0,",
+        ),
+        ("DROP TABLE t; CREATE TABLE t (c INT); SELECT c FROM t", "\nt,0,0,0,"),
+        (
+            "CREATE TEMPORARY TABLE t (a INT); ALTER TABLE t ADD b INT; SELECT b FROM t; DROP TABLE t; SELECT id FROM t",
+            "\nt,1,1,2,",
+        ),
+    ] {
+        let said = db.ok(&["sql", "db", script, "--dry-run", "--format", "csv"]);
+        assert!(said.contains(scan), "{script}: {said}");
+    }
+    for (script, cause) in [
+        ("ALTER TABLE t DROP COLUMN old; SELECT old FROM t", "no column"),
+        ("BEGIN; ALTER TABLE t ADD COLUMN c INT; ROLLBACK; SELECT c FROM t", "no column"),
+        ("DROP TABLE t; SELECT * FROM t", "drops table"),
+        ("SELECT 1; CREATE TABLE t (a INT)", "already exists"),
+    ] {
+        db.fails(&["sql", "db", script, "--dry-run"], &[cause]);
+    }
+    assert!(db.files() == before);
+}
+
+#[test]
 fn a_table_is_not_taken_for_an_empty_database() {
     let db = Sandbox::new();
     db.sql("CREATE TABLE t (id INT)");

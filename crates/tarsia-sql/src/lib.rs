@@ -42,6 +42,7 @@ pub use provider::TarsiaProvider;
 pub use query::Query;
 pub use session::{Parameters, Session};
 pub use source::{Source, Spool};
+pub use statements::DryRun;
 pub use syntax::{Statement, is_complete};
 pub use table::{ImportMode, Imported, Keyed, SqlTable};
 pub use types::{type_name, type_named};

@@ -49,14 +49,4 @@ impl Session {
     ) -> BoxFuture<'a, Result<Output>> {
         Box::pin(roomy(async move { Binder::new(self, parameters).execute(statement).await }))
     }
-
-    /// Says how many partitions, files, rows and bytes a statement would read, and runs nothing
-    /// but SET and CREATE TEMPORARY, which leaves a table empty.
-    pub fn dry_run<'a>(
-        &'a self,
-        statement: &'a Statement,
-        parameters: &'a Parameters,
-    ) -> BoxFuture<'a, Result<Output>> {
-        Box::pin(roomy(async move { Binder::new(self, parameters).dry_run(statement).await }))
-    }
 }

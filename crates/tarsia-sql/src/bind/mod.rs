@@ -46,6 +46,8 @@ pub(crate) struct Binder<'a> {
     /// Rows that only this statement sees.
     pub data: HashMap<String, Source>,
     pub target: Option<Target>,
+    /// In a dry run, stored tables as earlier statements would leave them, by lower-case name. `None` if dropped.
+    pub supposed: HashMap<String, Option<Snapshot>>,
     /// The files that the statement has opened, by how it named them. Finding their types reads them through.
     pub files: Arc<Mutex<HashMap<String, FileReader>>>,
 }
@@ -82,6 +84,7 @@ impl<'a> Binder<'a> {
             parameters,
             data: HashMap::new(),
             target: None,
+            supposed: HashMap::new(),
             files: Arc::default(),
         }
     }

@@ -151,7 +151,16 @@ impl Binder<'_> {
         if let Some(target) = self.target.as_ref().filter(|target| same_name(target.whole.name(), name)) {
             return Ok(target.whole.clone());
         }
-        Ok(self.session.existing(name).await?.allow_full_scan(self.full_scan_allowed))
+        let snapshot = match self
+            .supposed
+            .get(&name.to_lowercase())
+            .filter(|_| self.session.temporary(name).is_none())
+        {
+            Some(Some(snapshot)) => snapshot.clone(),
+            Some(None) => return Err(Error::not_found(format!("an earlier statement drops table {name:?}"))),
+            None => self.session.existing(name).await?,
+        };
+        Ok(snapshot.allow_full_scan(self.full_scan_allowed))
     }
 
     /// The arguments are the table, two versions or tags that may be NULL, and columns.

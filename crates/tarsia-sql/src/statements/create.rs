@@ -50,7 +50,7 @@ impl Binder<'_> {
         Ok(Output::Written(commit))
     }
 
-    async fn table_spec(&self, create: &Create) -> Result<(TableSpec, Option<Insert>)> {
+    pub(super) async fn table_spec(&self, create: &Create) -> Result<(TableSpec, Option<Insert>)> {
         let mut spec = TableSpec::new(&create.name, &Schema::empty());
         let declared = |columns: &[ColumnDef]| {
             columns.iter().map(|column| self.new_column(column, None)).collect::<Result<Vec<_>>>()

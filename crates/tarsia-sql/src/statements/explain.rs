@@ -1,36 +1,19 @@
-//! What a statement would read: EXPLAIN, and dry runs.
+//! EXPLAIN, and the query that stands for what a statement reads.
 
 use datafusion::logical_expr::{ExplainFormat, ExplainOption, LogicalPlan, LogicalPlanBuilder};
 
+use datafusion::sql::sqlparser::ast::Expr;
 use tarsia::{Error, Result};
 
 use super::rows::column_names;
 use crate::Output;
 use crate::bind::{Binder, Target};
 use crate::error::OrError;
-use crate::reports;
-use crate::syntax::{Kind, Statement, Write};
+
+use super::insert::literal_rows;
+use crate::syntax::{Kind, Write, alone, quoted, select, table_factor};
 
 impl Binder<'_> {
-    pub async fn dry_run(&self, statement: &Statement) -> Result<Output> {
-        match &statement.kind {
-            Kind::Set { .. } | Kind::CreateView { .. } => self.execute(statement).await,
-            kind => {
-                let estimate = match self.reading_plan(kind).await? {
-                    Some(plan) => self.runnable(plan).estimate().await?,
-                    None => reports::estimates(&[])?,
-                };
-                // Later statements need its columns.
-                if let Kind::Create(create) = kind
-                    && create.temporary
-                {
-                    self.create(create, &statement.text, false).await?;
-                }
-                Output::batch(estimate)
-            }
-        }
-    }
-
     pub(super) async fn explain(&self, kind: &Kind, analyze: bool) -> Result<Output> {
         if analyze && !matches!(kind, Kind::Query(_)) {
             return Err(Error::unsupported("EXPLAIN ANALYZE takes a query, because it runs it"));
@@ -46,53 +29,38 @@ impl Binder<'_> {
     }
 
     /// The query that does a statement's reading, if it reads rows.
-    async fn reading_plan(&self, kind: &Kind) -> Result<Option<LogicalPlan>> {
+    pub(super) async fn reading_plan(&self, kind: &Kind) -> Result<Option<LogicalPlan>> {
         let query = match kind {
-            Kind::Query(query) => Some(query.clone()),
-            Kind::Create(create) => create.query.clone(),
-            Kind::Write(table, write) => {
-                let snapshot = self.snapshot(table).await?;
-                match &**write {
-                    Write::Insert(insert) => Some(insert.query.clone()),
-                    Write::Change(change) => {
-                        let target =
-                            Target { rows: snapshot.clone(), whole: snapshot, evolve: change.evolve };
-                        return Ok(Some(
-                            Self { target: Some(target), ..self.clone() }.lower(change).await?.plan,
-                        ));
-                    }
-                    Write::Optimize { filter, .. } | Write::Restore { filter, .. } if !matches!(&**write, Write::Restore { columns, .. } if columns.is_empty()) =>
-                    {
-                        let columns = if let Write::Restore { columns, .. } = &**write {
-                            columns.clone()
-                        } else {
-                            column_names(&snapshot)
-                        };
-                        let items = columns
-                            .iter()
-                            .map(|name| {
-                                datafusion::sql::sqlparser::ast::Expr::Identifier(crate::syntax::quoted(name))
-                            })
-                            .collect();
-                        Some(crate::syntax::select(
-                            items,
-                            vec![crate::syntax::alone(crate::syntax::table_factor(table, None))],
-                            filter.clone(),
-                        )?)
-                    }
-                    _ => None,
-                }
-            }
+            Kind::Query(query) => Some(query),
+            Kind::Create(create) => create.query.as_ref(),
+            Kind::Write(table, write) => return self.plan_of_write(table, write).await,
             _ => None,
         };
-        Ok(match query {
-            Some(query) => {
-                let is_upkeep =
-                    matches!(kind, Kind::Write(_, write) if matches!(**write, Write::Optimize { .. }));
-                let binder = Self { full_scan_allowed: self.full_scan_allowed || is_upkeep, ..self.clone() };
-                Some(binder.bind(query).await?.plan)
+        let Some(query) = query else { return Ok(None) };
+        Ok(Some(self.bind(query.clone()).await?.plan))
+    }
+
+    async fn plan_of_write(&self, name: &str, write: &Write) -> Result<Option<LogicalPlan>> {
+        let table = self.snapshot(name).await?;
+        let reading = |columns: &[String], filter: &Option<Expr>| {
+            // A restore can name a column that has been dropped.
+            let present = columns.iter().filter(|column| table.column(column).is_ok());
+            let items = present.map(|column| Expr::Identifier(quoted(column))).collect();
+            select(items, vec![alone(table_factor(name, None))], filter.clone())
+        };
+        let query = match write {
+            // These are no query: they may say DEFAULT, and each value has a type of its own.
+            Write::Insert(insert) if literal_rows(insert).is_some() => select(Vec::new(), Vec::new(), None)?,
+            Write::Insert(insert) => insert.query.clone(),
+            Write::Change(change) => {
+                let target = Some(Target { rows: table.clone(), whole: table, evolve: change.evolve });
+                return Ok(Some(Self { target, ..self.clone() }.lower(change).await?.plan));
             }
-            None => None,
-        })
+            Write::Optimize { filter, .. } => reading(&column_names(&table), filter)?,
+            Write::Restore { columns, filter, .. } if !columns.is_empty() => reading(columns, filter)?,
+            _ => return Ok(None),
+        };
+        let full_scan_allowed = self.full_scan_allowed || matches!(write, Write::Optimize { .. });
+        Ok(Some(Self { full_scan_allowed, ..self.clone() }.bind(query).await?.plan))
     }
 }

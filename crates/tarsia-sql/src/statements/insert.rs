@@ -18,7 +18,8 @@ use crate::names::same_name;
 use crate::syntax::{Insert, is_subquery};
 
 /// The rows of a bare VALUES, unless one of them needs a query.
-fn literal_rows(query: &ast::Query) -> Option<&ast::Values> {
+pub(super) fn literal_rows(insert: &Insert) -> Option<&ast::Values> {
+    let query = Some(&insert.query).filter(|_| !insert.by_name)?;
     let SetExpr::Values(values) = &*query.body else { return None };
     let subquery = visit_expressions(values, |expr| {
         if is_subquery(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
@@ -77,7 +78,7 @@ impl Binder<'_> {
         }
         let constants: Vec<_> = fixed.iter().map(|(name, value)| (name.clone(), value.0.clone())).collect();
 
-        let data: Data = if let Some(values) = literal_rows(&insert.query).filter(|_| !insert.by_name) {
+        let data: Data = if let Some(values) = literal_rows(insert) {
             self.rows_of(
                 values,
                 &columns,

@@ -4,6 +4,7 @@ mod alter;
 mod change;
 mod create;
 mod definition;
+mod dry_run;
 mod explain;
 mod insert;
 mod optimize;
@@ -14,6 +15,7 @@ mod write;
 
 use std::time::Duration;
 
+pub use dry_run::DryRun;
 use tarsia::{Error, ErrorKind, Result, Vacuumed};
 
 use crate::bind::Binder;
