@@ -201,3 +201,34 @@ async fn long_texts_are_made_a_few_at_a_time() {
     let made = "SELECT count(*) FROM t WHERE substr(text, 19999) = 'ab' || id";
     assert_eq!(lines(&session, made).await, ["90"]);
 }
+
+const DIGESTS: &str = "SELECT value AS id, md5(CAST(value AS STRING)) AS text FROM range(100000)";
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_join_that_cannot_spill_says_so() {
+    let [_, session] = sessions(&format!("CREATE TABLE t AS {DIGESTS}")).await;
+    for (join, cause) in
+        [("CROSS JOIN t b", "a cross join"), ("ASOF JOIN t b MATCH_CONDITION (a.id >= b.id)", "an ASOF JOIN")]
+    {
+        let query = format!("SELECT max(a.text), max(b.text) FROM t a {join}");
+        let error = session.sql(&query).await.unwrap().collect().await.unwrap_err().to_string();
+        assert!(error.contains(cause) && error.contains("memory_limit"), "{error}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn temporary_tables_stay_within_the_limit() {
+    let [_, session] = sessions("").await;
+    let create = |name: &str, rows: usize| format!("CREATE TEMPORARY TABLE {name} AS {DIGESTS} LIMIT {rows}");
+    let refused = async |sql: String| {
+        let error = session.sql(&sql).await.unwrap_err().to_string();
+        assert!(error.contains("temporary tables are kept in memory"), "{error}");
+    };
+    refused(create("whole", 100_000)).await;
+    lines(&session, &create("one", 20_000)).await;
+    refused(create("two", 20_000)).await;
+    refused("INSERT INTO one SELECT * FROM one".into()).await;
+    assert_eq!(lines(&session, "SELECT count(*) FROM one").await, ["20000"]);
+    lines(&session, &format!("DROP TABLE one; {}", create("two", 20_000))).await;
+    assert_eq!(lines(&session, "SHOW TABLES").await, ["two"]);
+}

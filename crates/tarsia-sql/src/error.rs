@@ -32,9 +32,10 @@ pub(crate) fn from_datafusion(error: &DataFusionError) -> Error {
         | DataFusionError::Execution(message)
         | DataFusionError::Configuration(message) => Error::invalid(message),
         DataFusionError::NotImplemented(message) => Error::unsupported(unsupported(message)),
-        DataFusionError::ResourcesExhausted(_) => Error::invalid(
-            "the statement needs more memory than its limit: raise it with SET tarsia.memory_limit",
-        ),
+        DataFusionError::ResourcesExhausted(message) => Error::invalid(format!(
+            "{} needs more memory than its limit: raise it with SET tarsia.memory_limit",
+            exhausted(message)
+        )),
         DataFusionError::IoError(error) => Error::storage(error.to_string()),
         DataFusionError::ArrowError(error, _) => match &**error {
             ArrowError::CastError(message)
@@ -44,6 +45,15 @@ pub(crate) fn from_datafusion(error: &DataFusionError) -> Error {
         },
         DataFusionError::SchemaError(error, _) => Error::invalid(error.to_string()),
         other => Error::invalid(other.strip_backtrace()),
+    }
+}
+
+/// What could not spill, by the name under which it asked for memory.
+fn exhausted(message: &str) -> &'static str {
+    match message {
+        _ if message.contains("CrossJoin") => "a cross join holds one side whole, so the statement",
+        _ if message.contains("AsOfJoin") => "an ASOF JOIN holds its right side whole, so the statement",
+        _ => "the statement",
     }
 }
 

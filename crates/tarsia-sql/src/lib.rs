@@ -19,6 +19,7 @@ mod output;
 mod provider;
 mod query;
 mod reports;
+mod scratch;
 mod script;
 mod semantics;
 mod session;

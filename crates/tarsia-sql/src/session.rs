@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::ast;
 use tarsia::{Compiler, Database, Error, ErrorKind, Options, Result, Snapshot, Table, Transaction};
 
 use crate::names::suggestion;
+use crate::scratch::Scratch;
 use crate::settings::Settings;
 use crate::transaction::Explicit;
 use crate::{Source, Spool};
@@ -33,6 +34,7 @@ struct Shared {
     database: Database,
     /// Holds the temporary tables.
     scratch: Database,
+    scratch_storage: Arc<Scratch>,
     local: Mutex<Local>,
 }
 
@@ -52,11 +54,14 @@ impl std::fmt::Debug for Session {
 
 impl Session {
     pub(crate) fn with_compiler(database: Database, compiler: Arc<dyn Compiler>) -> Self {
-        let scratch =
-            Database::in_memory().with_options(database.options().clone()).with_compiler(compiler.clone());
+        let scratch_storage = Arc::new(Scratch::new());
+        let scratch = Database::new(scratch_storage.clone())
+            .with_options(database.options().clone())
+            .with_compiler(compiler.clone());
         Self(Arc::new(Shared {
             database: database.with_compiler(compiler),
             scratch,
+            scratch_storage,
             local: Mutex::default(),
         }))
     }
@@ -143,13 +148,19 @@ impl Session {
 
     /// The stored tables, with this session's memory limit.
     pub fn database(&self) -> Database {
-        let database = self.0.database.clone();
-        let budget = self.local().settings.budget();
-        let options = database.options().clone();
-        database.with_options(Options {
-            write_buffer_bytes: options.write_buffer_bytes.min(budget.write_buffer()),
-            ..options
-        })
+        self.limited(&self.0.database)
+    }
+
+    /// The temporary tables, likewise.
+    pub(crate) fn scratch(&self) -> Database {
+        self.0.scratch_storage.set_limit(self.local().settings.budget().0);
+        self.limited(&self.0.scratch)
+    }
+
+    fn limited(&self, database: &Database) -> Database {
+        let (options, budget) = (database.options().clone(), self.local().settings.budget());
+        let write_buffer_bytes = options.write_buffer_bytes.min(budget.write_buffer());
+        database.clone().with_options(Options { write_buffer_bytes, ..options })
     }
 
     pub(crate) fn local(&self) -> MutexGuard<'_, Local> {
@@ -158,10 +169,6 @@ impl Session {
 
     pub(crate) fn runtime(&self) -> Arc<RuntimeEnv> {
         self.local().settings.runtime()
-    }
-
-    pub(crate) fn scratch(&self) -> &Database {
-        &self.0.scratch
     }
 
     pub(crate) fn temporary(&self, name: &str) -> Option<Temporary> {

@@ -17,7 +17,7 @@ pub(super) const COMMENT: &str = "comment";
 impl Binder<'_> {
     pub(super) async fn create(&self, create: &Create, text: &str, with_rows: bool) -> Result<Output> {
         let session = self.session;
-        let database = if create.temporary { session.scratch().clone() } else { session.database() };
+        let database = if create.temporary { session.scratch() } else { session.database() };
         if create.if_not_exists && database.table(&create.name).await.is_ok() {
             return Ok(Output::Done);
         } else if create.temporary {
