@@ -3,7 +3,7 @@
 use arrow::datatypes::DataType;
 use tarsia::{Database, ErrorKind};
 use tarsia_sql::datafusion::common::ScalarValue;
-use tarsia_sql::{Parameters, Session};
+use tarsia_sql::{Layout, Parameters, Session};
 use tarsia_tests::scripts::lines;
 
 async fn two_sessions() -> (Session, Session) {
@@ -88,4 +88,22 @@ async fn comparisons_of_rows_cannot_grow_without_bound() {
     let nested = (0..30).fold("true".to_owned(), |inner, _| format!("({inner}, 1) < (true, 2)"));
     let error = session.sql(&format!("SELECT {nested}")).await.unwrap_err();
     assert!(error.to_string().contains("too large"), "{error}");
+}
+
+#[tokio::test]
+async fn a_request_id_goes_to_the_next_write_of_a_stored_table() {
+    let (first, second) = two_sessions().await;
+    let job = "SET tarsia.request_id = 'job'; CREATE TEMPORARY TABLE s (id INT); INSERT INTO s VALUES (3);
+        INSERT INTO t (id) SELECT id FROM s; SELECT count(*) FROM t";
+    for session in [&first, &second] {
+        assert_eq!(lines(session, job).await, ["3"]);
+    }
+
+    let rows = first.sql("SELECT * FROM t").await.unwrap().collect().await.unwrap();
+    for session in [&first, &second] {
+        session.set("tarsia.request_id", "copy").unwrap();
+        let copy = session.table("u");
+        let made = copy.create(&rows[0].schema(), rows.clone().into(), &Layout::default(), false).await;
+        assert_eq!(made.unwrap().version, 0);
+    }
 }

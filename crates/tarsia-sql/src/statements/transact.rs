@@ -22,8 +22,10 @@ impl Session {
         Box::pin(async move {
             let table = self.handle(&job.table)?;
             let Some(explicit) = self.local().transaction.clone() else {
-                let request_id =
-                    request_id.map(String::from).or_else(|| self.local().settings.request_id.take());
+                // A temporary table would forget the id before the job is run again.
+                let request_id = request_id.map(String::from).or_else(|| {
+                    self.temporary(&job.table).is_none().then(|| self.local().settings.request_id.take())?
+                });
                 return self.transact(table, request_id, std::slice::from_ref(&job), None).await;
             };
             if self.temporary(&job.table).is_some() || request_id.is_some() {

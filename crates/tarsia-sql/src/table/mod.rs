@@ -140,7 +140,9 @@ impl SqlTable {
     ) -> BoxFuture<'a, Result<Commit>> {
         Box::pin(async move {
             self.session.refuse_in_transaction("creating a table")?;
-            let mut spec = layout.spec(&self.name, schema).with_request_id(self.request_id.clone());
+            let request_id =
+                self.request_id.clone().or_else(|| self.session.local().settings.request_id.take());
+            let mut spec = layout.spec(&self.name, schema).with_request_id(request_id);
             spec.replace = replace;
             let data = &data;
             self.session
