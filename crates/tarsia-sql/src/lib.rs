@@ -41,7 +41,7 @@ pub use names::{closest, quote_name};
 pub use output::Output;
 pub use provider::TarsiaProvider;
 pub use query::Query;
-pub use session::{Parameters, Session};
+pub use session::Session;
 pub use source::{Source, Spool};
 pub use statements::DryRun;
 pub use syntax::{Statement, is_complete};
@@ -54,3 +54,6 @@ struct Manual;
 
 /// How long VACUUM keeps superseded versions, unless told otherwise.
 pub const DEFAULT_RETENTION: std::time::Duration = std::time::Duration::from_hours(7 * 24);
+
+/// Values for the `@name` parameters of a statement, by name without the `@`.
+pub type Parameters = std::collections::HashMap<String, datafusion::common::ScalarValue>;

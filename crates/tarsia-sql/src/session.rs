@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use datafusion::common::ScalarValue;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::sql::sqlparser::ast;
 use tarsia::{Compiler, Database, Error, ErrorKind, Options, Result, Snapshot, Table, Transaction};
@@ -14,9 +13,6 @@ use crate::scratch::Scratch;
 use crate::settings::Settings;
 use crate::transaction::Explicit;
 use crate::{Source, Spool};
-
-/// Values for the `@name` parameters of a statement, by name without the `@`.
-pub type Parameters = HashMap<String, ScalarValue>;
 
 /// A name that lives as long as the session, and hides a stored table of that name.
 #[derive(Clone)]
