@@ -1,5 +1,9 @@
 //! Long chains of one operator as shallow trees. Planning takes time and stack for every level.
 
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+
 /// More than the depth of any balanced list, so that none is balanced twice.
 const LONG: usize = 16;
 
@@ -33,4 +37,17 @@ pub(crate) fn paired<T>(mut items: Vec<T>, join: impl Fn(T, T) -> T) -> T {
         items = std::iter::from_fn(pair).collect();
     }
     items.remove(0)
+}
+
+/// Does [`balance`] to each long OR and AND. NOT before a long OR makes the latter.
+pub(crate) fn balance_conditions(condition: Expr) -> Result<Transformed<Expr>> {
+    fn operands(expr: &mut Expr, wanted: Operator) -> Option<[&mut Expr; 2]> {
+        let Expr::BinaryExpr(BinaryExpr { left, op, right }) = expr else { return None };
+        (*op == wanted).then_some([left, right])
+    }
+    condition.transform_down(|mut expr| {
+        let changed = balance(&mut expr, |expr| operands(expr, Operator::Or), Expr::default, Expr::or)
+            || balance(&mut expr, |expr| operands(expr, Operator::And), Expr::default, Expr::and);
+        Ok(Transformed::new_transformed(expr, changed))
+    })
 }

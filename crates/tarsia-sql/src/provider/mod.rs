@@ -23,6 +23,7 @@ pub(crate) use supplied::{Batches, Extent, Supplied, renamed};
 use tarsia::{Filter, Snapshot};
 
 use crate::error::to_datafusion;
+use crate::shallow::balance_conditions;
 use crate::types::unpacked;
 
 /// The name under which a statement sees the `_rowid` of the table that it changes.
@@ -101,7 +102,7 @@ impl TableProvider for TarsiaProvider {
         let filter = match conjunction(filters.iter().cloned().map(unnormalize_col)) {
             Some(condition) => to_filter(
                 state,
-                condition,
+                balance_conditions(condition)?.data,
                 &DFSchema::try_from(self.schema.clone())?,
                 !self.snapshot.partition_by().is_empty(),
             )?,

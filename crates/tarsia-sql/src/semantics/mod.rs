@@ -3,7 +3,7 @@
 mod amended;
 mod arithmetic;
 mod checked;
-mod disjunctions;
+mod conditions;
 mod functions;
 mod members;
 mod multisets;
@@ -57,7 +57,7 @@ pub(crate) fn default_state() -> SessionState {
         for rule in Optimizer::new().rules {
             let deepens = rule.name() == "push_down_filter";
             logical_rules.push(rule);
-            logical_rules.extend(deepens.then(|| Arc::new(disjunctions::Rebalance) as _));
+            logical_rules.extend(deepens.then(|| Arc::new(conditions::Rebalance) as _));
         }
         let builder = SessionStateBuilder::new().with_config(config).with_default_features();
         builder

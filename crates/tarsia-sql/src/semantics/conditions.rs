@@ -1,21 +1,16 @@
-//! Keeping long lists of ORs shallow while a plan is optimized.
+//! Keeping long lists of conditions shallow while a plan is optimized.
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
+use datafusion::common::tree_node::Transformed;
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-use crate::shallow::balance;
+use crate::shallow::balance_conditions;
 
 /// Follows DataFusion's rule for pushing filters down, which leaves each list as deep as it is long.
-/// The rules after it look at all that lies below each OR, which would take quadratic time.
+/// The rules after it look at all that lies below each operator, which would take quadratic time.
 #[derive(Debug)]
 pub(super) struct Rebalance;
-
-fn operands(expr: &mut Expr) -> Option<[&mut Expr; 2]> {
-    let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) = expr else { return None };
-    Some([left, right])
-}
 
 impl OptimizerRule for Rebalance {
     fn name(&self) -> &str {
@@ -30,20 +25,15 @@ impl OptimizerRule for Rebalance {
         if !matches!(plan, LogicalPlan::Filter(_) | LogicalPlan::Join(_) | LogicalPlan::TableScan(_)) {
             return Ok(Transformed::no(plan));
         }
-        plan.map_expressions(|condition| {
-            condition.transform_down(|mut expr| {
-                let changed = balance(&mut expr, operands, Expr::default, Expr::or);
-                Ok(Transformed::new_transformed(expr, changed))
-            })
-        })
+        plan.map_expressions(balance_conditions)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use arrow::datatypes::{DataType, Field, Schema};
-    use datafusion::common::tree_node::TreeNodeRecursion;
-    use datafusion::logical_expr::{col, lit, table_scan};
+    use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+    use datafusion::logical_expr::{Expr, col, lit, table_scan};
 
     use super::*;
 
