@@ -154,3 +154,9 @@ for _ in range(4):
 """
     output = subprocess.check_output([sys.executable, "-c", script, db.location])
     assert output.split() == [b"1"] * 4
+
+
+def test_the_command_starts_without_pyarrow() -> None:
+    program = "import sys, tarsia.__main__; print('pyarrow' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program]).strip() == b"False"
+    assert all(hasattr(tarsia, name) for name in dir(tarsia))

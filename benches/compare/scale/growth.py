@@ -1,5 +1,6 @@
 """Ten times the rows of the comparison's mixed table. It needs 26 GB of disk."""
 
+import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -25,7 +26,8 @@ def _load(path: Path, rows: int) -> None:
     """One batch is repeated under new ids, as making more would take longer than loading them."""
     with pa.memory_map(str(path.parent / f"mixed-{BATCH_ROWS}.arrow")) as file:
         batch = pa.ipc.open_file(file).read_all()
-        ids = np.array_split(np.arange(rows), range(BATCH_ROWS, rows, BATCH_ROWS))
+        starts = range(0, rows, BATCH_ROWS)
+        ids = (np.arange(start, min(start + BATCH_ROWS, rows)) for start in starts)
         parts = (batch[: len(part)].set_column(0, "id", [part]) for part in ids)
         tarsia.connect(path).create_table("t", parts)
 
@@ -48,7 +50,7 @@ def _update_scattered(path: Path, _rows: int) -> None:
 
 
 def _update_keyed(path: Path, rows: int) -> None:
-    ids = np.random.default_rng(0).permutation(rows)
+    ids = np.load(path.with_suffix(".npy"), mmap_mode="r")
     done = _table(path).update_from({"id": ids, "count_0": ids}, on="id")
     check(done.rows_changed == rows, "keyed update")
 
@@ -57,33 +59,44 @@ def _rewrite(path: Path, _rows: int) -> None:
     _table(path).optimize("full")
 
 
-# With whether its memory may grow with the rows.
-JOBS: list[tuple[str, Callable[[Path, int], None], bool]] = [
-    ("load", _load, False),
-    ("scan 10 columns", _scan_ten, False),
-    ("scan all columns", _scan, False),
-    ("add a column", _add_column, False),
-    ("update a scattered 1%", _update_scattered, False),
-    ("update all rows from a shuffled source", _update_keyed, True),
-    ("OPTIMIZE FULL", _rewrite, False),
+# With its number of runs, each in a new process.
+JOBS: list[tuple[str, Callable[[Path, int], None], int]] = [
+    ("load", _load, 1),
+    ("scan 10 columns", _scan_ten, 3),
+    ("scan all columns", _scan, 3),
+    ("add a column", _add_column, 1),
+    ("update a scattered 1%", _update_scattered, 3),
+    ("update all rows from a shuffled source", _update_keyed, 3),
+    ("OPTIMIZE FULL", _rewrite, 1),
 ]
 
 
 def tenfold(settings: Settings) -> Iterator[Row]:
     MIXED.cached(BATCH_ROWS, settings.directory)
 
-    def cost(step: Callable[[Path, int], None], rows: int) -> Cost:
-        return isolated(step, settings.directory / str(rows), rows)
+    def cost(step: Callable[[Path, int], None], rows: int, runs: int) -> Cost:
+        costs = [
+            isolated(step, settings.directory / str(rows), rows) for _ in range(runs)
+        ]
+        return Cost(
+            statistics.median(each.ms for each in costs),
+            statistics.median(each.megabytes for each in costs),
+            next((each.error for each in costs if each.error), None),
+        )
 
     rows = settings.size(MIXED.default_rows)
     label = f"{rows:,} rows"
-    for name, step, may_grow in JOBS:
+    for size in (rows, 10 * rows):
+        shuffled = np.random.default_rng(0).permutation(size)
+        np.save(settings.directory / f"{size}.npy", shuffled)
+    for name, step, runs in JOBS:
         job = f"{name}, {10 * rows:,} rows"
-        small, large = cost(step, rows), cost(step, 10 * rows)
+        small, large = cost(step, rows, runs), cost(step, 10 * rows, runs)
         if error := small.error or large.error:
             yield failed(job, error)
             continue
         yield within(job, large.ms, small.ms, "ms", 12, label)
-        if not may_grow:
+        # A join holds one of its sides.
+        if step is not _update_keyed:
             before = max(small.megabytes, NOISE_MEGABYTES)
             yield within("its memory", large.megabytes, before, "MB", 1.25, label)

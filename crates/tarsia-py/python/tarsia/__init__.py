@@ -6,8 +6,10 @@
 >>> t.scan(columns=["id", "ratio"], filter="ratio > 1").to_pandas()
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from ._native import __version__
-from .database import Database, Transaction, connect
 from .errors import (
     Conflict,
     Corrupt,
@@ -17,9 +19,25 @@ from .errors import (
     TarsiaError,
     Unsupported,
 )
-from .results import Changes, Result, Rows, VacuumResult, Verification, WriteResult
-from .scan import Scan
-from .table import Table
+
+if TYPE_CHECKING:
+    from .database import Database, Transaction, connect
+    from .results import Changes, Result, Rows, VacuumResult, Verification, WriteResult
+    from .scan import Scan
+    from .table import Table
+else:
+    # These modules import pyarrow, which would be most of the command's start.
+    def __getattr__(name: str) -> object:
+        for module in ("database", "results", "scan", "table"):
+            if name in __all__ and name in vars(
+                found := import_module(f"tarsia.{module}")
+            ):
+                return globals().setdefault(name, getattr(found, name))
+        raise AttributeError(f"module 'tarsia' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__
+
 
 __all__ = [
     "Changes",

@@ -17,10 +17,11 @@ use super::chunk::EncodedChunk;
 use super::map::{self, ColumnMap};
 use super::{Kind, Staging, direct, frame, stock};
 use crate::format::{FileRef, Slice, Stats};
-use crate::store::Sink;
+use crate::store::{Sink, Store};
 use crate::task::{self, Task};
 use crate::{Result, arrays};
 
+const CHUNK_BYTES: usize = 16 << 10;
 /// Less than this is encoded sooner than it is handed to another thread.
 const TASK_BYTES: usize = 256 << 10;
 
@@ -87,7 +88,7 @@ impl FileWriter {
             sink,
             descriptor,
             group_rows: staging.store.options.group_rows.max(1) as usize,
-            group_bytes: staging.store.options.group_bytes(),
+            group_bytes: group_bytes(&staging.store, schema.fields.len()),
             stripe_groups: staging.store.stripe_groups(),
             pending: vec![Vec::new(); schema.fields.len()],
             pending_rows: 0,
@@ -260,6 +261,12 @@ impl FileWriter {
         self.columns[column].chunks.push(map);
         Ok(())
     }
+}
+
+/// With thousands of columns, each chunk would be too small to be worth a read. Stripes see to that too.
+fn group_bytes(store: &Store, columns: usize) -> usize {
+    let usual = store.options.group_bytes();
+    if store.stripe_groups() > 1 { usual } else { (columns * CHUNK_BYTES).clamp(usual, 4 * usual) }
 }
 
 /// Starts on a row group, its columns spread over several tasks.

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::outside::{self, Outside};
-use super::{Put, Sink, Source, Storage, mapped};
+use super::copied::Copied;
+use super::{Put, Sink, Source, Storage, mapped, outside};
 use crate::{Error, Result};
 
 /// How much is written before the disk is told to start on it.
@@ -58,15 +58,10 @@ impl Storage for Disk {
     }
 
     async fn open(&self, path: &str, size: u64) -> Result<Arc<dyn Source>> {
-        if super::is_outside(path) {
-            return Ok(Arc::new(Outside { path: path.into(), size }));
-        }
-        let full = self.root.join(path);
-        let fail = |error| failed(&full, error);
-        let file = unless_missing(File::open(&full)).map_err(fail)?;
-        let file = file.ok_or_else(|| Error::missing_file(path))?;
-        super::check_size(path, file.metadata().map_err(fail)?.len(), size)?;
-        mapped::open(file, full.clone(), size).map_err(fail)
+        let file = Copied { path: self.root.join(path), name: path.into(), size };
+        // Another's file may change at any time. Truncating a mapped one would kill the process, and
+        // writing to it would change bytes after they were checked.
+        if super::is_outside(path) { Ok(Arc::new(file)) } else { mapped::open(file) }
     }
 
     async fn create(&self, path: &str) -> Result<Box<dyn Sink>> {

@@ -1,47 +1,42 @@
 //! Reading a table's own local files, which never change: by mapping them, unless little is wanted.
 
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use tokio::sync::OnceCell;
 
 use super::Source;
+use super::copied::Copied;
+use super::disk::failed;
 use crate::Result;
 
 /// Smaller files are cheaper to copy than to map.
 const MAP_FROM_BYTES: u64 = 128 << 10;
 const LARGE_BYTES: u64 = 16 << 20;
-/// How much is copied from a large file before its mapping is used, and the least that a range counts for.
+/// How much is copied from a large file before it is mapped, and the least that a range counts for.
 const COPIED_BYTES: u64 = 1 << 20;
 const RANGE_BYTES: u64 = 4 << 10;
 
-pub(super) fn open(file: File, path: PathBuf, size: u64) -> io::Result<Arc<dyn Source>> {
-    if size < MAP_FROM_BYTES {
-        return Ok(Arc::new(copy(&file, &(0..size))?));
-    }
-    // SAFETY: a table's files never change once written, and a mapping outlives deletion.
-    let mapping = unsafe { memmap2::Mmap::map(&file) }?;
-    Ok(match size {
-        ..LARGE_BYTES => Arc::new(Bytes::from_owner(mapping)),
-        _ => Arc::new(Large { path, mapped: Bytes::from_owner(Mapping(Some(mapping))), asked: 0.into() }),
+pub(super) fn open(file: Copied) -> Result<Arc<dyn Source>> {
+    Ok(match file.size {
+        ..MAP_FROM_BYTES => Arc::new(file.copy(&file.open()?, &(0..file.size))?),
+        MAP_FROM_BYTES..LARGE_BYTES => Arc::new(Bytes::from_owner(map(&file)?)),
+        _ => Arc::new(Large { file, mapped: OnceCell::new(), asked: 0.into() }),
     })
 }
 
-fn copy(mut file: &File, range: &Range<u64>) -> io::Result<Bytes> {
-    let mut bytes = vec![0; (range.end - range.start) as usize];
-    file.seek(SeekFrom::Start(range.start))?;
-    file.read_exact(&mut bytes).map(|()| bytes.into())
+fn map(file: &Copied) -> Result<memmap2::Mmap> {
+    // SAFETY: a table's files never change once written, and a mapping outlives deletion.
+    unsafe { memmap2::Mmap::map(&file.open()?) }.map_err(|error| failed(&file.path, error))
 }
 
-/// A few reads from a large file lie far apart, where touching the mapping costs more than a copy.
+/// A few reads from a large file lie far apart, where touching a mapping costs more than a copy.
 struct Large {
-    path: PathBuf,
-    mapped: Bytes,
+    file: Copied,
+    mapped: OnceCell<Bytes>,
     asked: AtomicU64,
 }
 
@@ -49,14 +44,12 @@ struct Large {
 impl Source for Large {
     async fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let cost = ranges.iter().map(|range| (range.end - range.start).max(RANGE_BYTES)).sum();
-        // It is opened anew, since a scan may use more files than can stay open.
-        if self.asked.fetch_add(cost, Ordering::Relaxed) + cost <= COPIED_BYTES
-            && let Ok(file) = File::open(&self.path)
-            && let Ok(copies) = ranges.iter().map(|range| copy(&file, range)).collect()
+        if !self.mapped.initialized() && self.asked.fetch_add(cost, Ordering::Relaxed) + cost <= COPIED_BYTES
         {
-            return Ok(copies);
+            return self.file.read(ranges).await;
         }
-        self.mapped.read(ranges).await
+        let map = || async { map(&self.file).map(|mapping| Bytes::from_owner(Mapping(Some(mapping)))) };
+        self.mapped.get_or_try_init(map).await?.read(ranges).await
     }
 }
 

@@ -1,6 +1,7 @@
 //! The one interface through which every byte is read and written.
 
 mod cache;
+mod copied;
 mod disk;
 mod mapped;
 mod object;
@@ -19,7 +20,7 @@ pub use object::Objects;
 
 use crate::{Error, Result};
 
-/// The most decoded bytes in a row group, or in a batch of a scan, unless one row has more.
+/// The most decoded bytes in a batch of a scan, unless one row has more, and in most row groups.
 pub(crate) const GROUP_BYTES: usize = 64 << 20;
 
 /// Where a database keeps its files. Paths are relative to it, and separated by `/`.

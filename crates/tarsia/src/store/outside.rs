@@ -1,43 +1,10 @@
-//! Local files that lie outside the database, and that their owner may change at any time.
+//! Finding local files that lie outside the database.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use async_trait::async_trait;
-use bytes::Bytes;
-
-use super::Source;
 use super::disk::{failed, unless_missing};
 use crate::{Error, Result};
-
-/// Read by copying. Truncating a mapped file would kill the process, and writing to one would
-/// change bytes after they were checked.
-pub(super) struct Outside {
-    pub path: String,
-    pub size: u64,
-}
-
-#[async_trait]
-impl Source for Outside {
-    async fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let fail = |error| failed(Path::new(&self.path), error);
-        let file = unless_missing(File::open(&self.path)).map_err(fail)?;
-        let mut file = file.ok_or_else(|| Error::missing_file(&self.path))?;
-        super::check_size(&self.path, file.metadata().map_err(fail)?.len(), self.size)?;
-        let read = |range: &Range<u64>| {
-            let len = range.end - range.start;
-            let mut bytes = Vec::with_capacity(len as usize);
-            file.seek(SeekFrom::Start(range.start)).map_err(fail)?;
-            match (&file).take(len).read_to_end(&mut bytes).map_err(fail)? as u64 == len {
-                true => Ok(bytes.into()),
-                false => Err(Error::corrupt("it was cut short").in_file(&self.path)),
-            }
-        };
-        ranges.iter().map(read).collect()
-    }
-}
 
 /// [`Storage::find`](super::Storage::find) on a local path or `file://` URL.
 pub(super) fn find(location: &str) -> Result<(String, Vec<(String, u64)>)> {
