@@ -7,7 +7,7 @@ use parquet::basic::Type as PhysicalType;
 use parquet::schema::types::Type;
 
 /// What such a column is read as by default.
-pub const NANOS: DataType = DataType::Timestamp(TimeUnit::Nanosecond, None);
+pub(crate) const NANOS: DataType = DataType::Timestamp(TimeUnit::Nanosecond, None);
 /// What it is read as if it [`overflows`].
 pub const MICROS: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 /// What it is read as to find that out.

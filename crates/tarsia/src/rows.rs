@@ -184,14 +184,25 @@ impl Rows {
     }
 
     /// The positions as runs of consecutive ones.
-    pub fn runs(&self) -> Box<dyn Iterator<Item = Range<u32>> + '_> {
+    pub fn runs(&self) -> Vec<Range<u32>> {
         match self {
-            Self::Range(range) => Box::new(std::iter::once(range.clone())),
+            Self::Range(range) => vec![range.clone()],
             Self::Picks(picks) => {
-                Box::new(picks.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[0] + run.len() as u32))
+                picks.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[0] + run.len() as u32).collect()
             }
             Self::Mask { start, bits, .. } => {
-                Box::new(bits.set_slices().map(move |(first, end)| start + first as u32..start + end as u32))
+                // The bits that differ from the one before are where runs start and end, in turn.
+                let (mut edges, mut carry) = (Vec::new(), 0);
+                for (word, base) in bits.bit_chunks().iter_padded().zip((*start..).step_by(64)) {
+                    let mut changes = word ^ (word << 1 | carry);
+                    while changes != 0 {
+                        edges.push(base + changes.trailing_zeros());
+                        changes &= changes - 1;
+                    }
+                    carry = word >> 63;
+                }
+                edges.push(self.span().end);
+                edges.as_chunks().0.iter().map(|&[first, end]| first..end).collect()
             }
         }
     }
@@ -292,7 +303,7 @@ mod tests {
             let only =
                 |keep: &dyn Fn(u32) -> bool| list.iter().copied().filter(|&at| keep(at)).collect::<Vec<_>>();
             assert_eq!(rows.to_buffer(), list);
-            assert_eq!(rows.runs().flatten().collect::<Vec<_>>(), list);
+            assert_eq!(rows.runs().into_iter().flatten().collect::<Vec<_>>(), list);
             assert_eq!(rows.within(hole / 3..hole).to_buffer(), only(&|at| (hole / 3..hole).contains(&at)));
             assert_eq!(rows.slice(list.len() / 3..list.len()).to_buffer(), list[list.len() / 3..]);
             assert_eq!(

@@ -181,7 +181,7 @@ impl Snapshot {
         let spec: Vec<_> = self.partition_by().iter().map(ToString::to_string).collect();
         if spec.is_empty()
             || self.full_scan_allowed
-            || self.scan().filter(filter.clone()).limits_partitions()?
+            || Predicate::bind(filter, &self.state)?.is_some_and(|predicate| predicate.limits_partitions())
         {
             return Ok(());
         }

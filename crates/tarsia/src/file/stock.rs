@@ -119,8 +119,10 @@ pub(super) fn batches(
     let chunk = Chunk { leaves, descriptor, metadata: ParquetMetaData::new(about, Vec::new()) };
     let origin = leaves[0].origin as usize;
     let relative = |range: std::ops::Range<u32>| range.start as usize - origin..range.end as usize - origin;
-    let selection =
-        RowSelection::from_consecutive_ranges(rows.runs().map(relative), relative(rows.span()).end);
+    let selection = RowSelection::from_consecutive_ranges(
+        rows.runs().into_iter().map(relative),
+        relative(rows.span()).end,
+    );
     let reader =
         ParquetRecordBatchReader::try_new_with_row_groups(&levels, &chunk, batch_rows, Some(selection))?;
     Ok(reader.map(move |batch| arrays::convert(batch?.column(0), data_type)))

@@ -44,7 +44,7 @@ impl TableSpec {
     }
 
     /// A replacement for a table, with other columns and the rest of its definition.
-    pub fn replacing(table: &Snapshot, schema: &ArrowSchema) -> Self {
+    pub(crate) fn replacing(table: &Snapshot, schema: &ArrowSchema) -> Self {
         let (partition_by, cluster_by, properties) =
             (table.partition_by(), table.cluster_by(), table.properties().clone());
         Self { partition_by, cluster_by, properties, replace: true, ..Self::new(table.name(), schema) }

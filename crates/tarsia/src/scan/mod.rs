@@ -120,12 +120,6 @@ impl Scan {
         Ok(self.output()?.1.schema)
     }
 
-    /// Whether the filter could rule out a partition on its partition values alone.
-    pub fn limits_partitions(&self) -> Result<bool> {
-        Ok(Predicate::bind(&self.filter, &self.snapshot.state)?
-            .is_some_and(|predicate| predicate.limits_partitions()))
-    }
-
     /// Starts the scan. It runs on the current Tokio runtime, a bounded way ahead of the reader.
     pub fn stream(&self) -> Result<Batches> {
         let Snapshot { store, state, .. } = &self.snapshot;

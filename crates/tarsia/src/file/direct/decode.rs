@@ -92,7 +92,7 @@ fn array_rows<T: ArrowNativeType + Pod>(parts: &[Part], row_items: usize) -> Res
                 .extend(picks.iter().map(move |row| item(&bytes[(row - first) as usize * width..][..width]))),
             rows => {
                 let offset = |row: u32| (row - first) as usize * row_items * width;
-                rows.runs().for_each(|run| {
+                rows.runs().into_iter().for_each(|run| {
                     out.extend(bytes[offset(run.start)..offset(run.end)].chunks_exact(width).map(item))
                 });
             }
