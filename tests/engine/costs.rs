@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BinaryArray, Float64Array, RecordBatch, UInt64Array};
+use arrow::array::{ArrayRef, BinaryArray, Float64Array, RecordBatch, UInt64Array, new_null_array};
 use arrow::datatypes::DataType;
 use fastrand::Rng;
 use tarsia::{Change, Filter, NewColumn, NewValue, Optimize, Options, col, computed};
@@ -157,13 +157,14 @@ async fn stacks_stay_shallow_by_themselves() {
 #[tokio::test]
 async fn thin_values_fold_to_a_dense_layer_sooner_than_fat_ones() {
     let mut rng = Rng::with_seed(1);
-    let mut rows = |count: i64| {
-        let fat = (0..count).map(|_| (0..200).map(|_| rng.u8(..)).collect::<Vec<_>>());
-        batch([("thin", ints(0..count)), ("fat", Arc::new(BinaryArray::from_iter_values(fat)) as ArrayRef)])
-    };
-    let fixture = Fixture::with(rows(4000), &[], Options::default()).await;
+    let fat =
+        BinaryArray::from_iter_values((0..4000).map(|_| (0..200).map(|_| rng.u8(..)).collect::<Vec<_>>()));
+    let rows = batch([("thin", ints(0..4000)), ("fat", Arc::new(fat) as ArrayRef)]);
+    let fixture = Fixture::with(rows, &[], Options::default()).await;
     let chosen = addresses(fixture.scan().await).await.slice(0, 200);
-    fixture.table.change_rows(&[Change::update(chosen, rows(200))]).await.unwrap();
+    // The column's size counts, and not that of its patches.
+    let values = batch([("thin", ints(0..200)), ("fat", new_null_array(&DataType::Binary, 200))]);
+    fixture.table.change_rows(&[Change::update(chosen, values)]).await.unwrap();
     commit!(fixture.table, optimize(Optimize::Columns, &Filter::ALL, None)).unwrap();
     let columns = fixture.table.snapshot().await.unwrap().column_info().await.unwrap();
     let layers: Vec<_> = columns.iter().map(|column| (column.dense, column.patches)).collect();

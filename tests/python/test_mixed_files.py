@@ -38,6 +38,7 @@ def read_both(db, folder, first, second):
         (pa.array([2**32 - 1], pa.uint32()), pa.array([-3], pa.int32())),
         (pa.array([1], pa.int8()), pa.array([1.5], pa.float32())),
         (pa.array([Decimal("1.5")]), pa.array([0.123])),
+        (pa.array([2**24 + 1], pa.int32()), pa.array([0.5], pa.float32())),
         (pa.array([datetime(2024, 1, 1)], pa.timestamp("ms")), pa.array([MOMENT])),
         (pa.array([MOMENT], pa.timestamp("ns")), pa.array([datetime(9999, 1, 1)])),
         (pa.array([[0.1], None]), pa.array([[1.5]], pa.list_(pa.float32()))),
@@ -65,6 +66,7 @@ def test_a_struct_may_lack_a_field_and_have_a_narrower_one(db, tmp_path):
         (pa.array([[1.5]], pa.list_(pa.float32())), pa.array([[0.1]])),
         (pa.array([{"x": Decimal("1.5")}]), pa.array([{"x": Decimal("1.257")}])),
         (pa.array([1]), pa.array(["007"])),
+        (pa.array([True]), pa.array(["yes"])),
     ],
 )
 def test_a_value_that_would_change_is_refused(db, tmp_path, first, second):

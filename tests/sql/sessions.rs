@@ -107,3 +107,16 @@ async fn a_request_id_goes_to_the_next_write_of_a_stored_table() {
         assert_eq!(made.unwrap().version, 0);
     }
 }
+
+#[tokio::test]
+async fn a_retried_script_gives_its_request_id_to_the_same_statement() {
+    for (create, rows) in [("u (id INT)", "1"), ("u AS SELECT 0 AS id", "3")] {
+        let (first, second) = two_sessions().await;
+        let start = format!("SET tarsia.request_id = 'job'; CREATE TABLE IF NOT EXISTS {create}");
+        first.sql(&start).await.unwrap();
+        for _ in 0..2 {
+            second.sql(&format!("{start}; INSERT INTO u VALUES (1)")).await.unwrap();
+        }
+        assert_eq!(lines(&second, "SELECT count(*) FROM u").await, [rows], "{create}");
+    }
+}

@@ -239,6 +239,27 @@ async fn a_remembered_page_map_hides_neither_damage_from_verify_nor_its_repair()
 }
 
 #[tokio::test]
+async fn a_reader_that_pauses_holds_up_no_other() {
+    let store = Arc::new(Counting::default());
+    let table = tiny_segments(&store, 4).create_table(&spec(false)).await.unwrap();
+    table.append(batch(&rows(0..200))).await.unwrap();
+    Op::Delete(Below(P, 1)).run(&table).await.unwrap();
+    let live = table.snapshot().await.unwrap().rows();
+    for polls in 1..20 {
+        let snapshot = store.database().table("t").await.unwrap().snapshot().await.unwrap();
+        // A limit that ends inside a segment has its bitmap read by the stream itself.
+        let mut paused = snapshot.scan().limit(1).stream().unwrap();
+        for _ in 0..polls {
+            let _ = futures::poll!(paused.next());
+            tokio::task::yield_now().await;
+        }
+        let other = snapshot.scan().filter(tarsia::col("_rowid").is_not_null());
+        let counted = tokio::time::timeout(std::time::Duration::from_secs(20), other.count());
+        assert_eq!(counted.await.unwrap().unwrap(), live);
+    }
+}
+
+#[tokio::test]
 async fn a_store_without_put_if_absent_is_refused() {
     for condition in [Condition::Ignored, Condition::Refused] {
         let db = Arc::new(Counting { condition, ..Counting::default() }).database();

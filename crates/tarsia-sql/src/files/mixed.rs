@@ -24,7 +24,7 @@ pub(super) fn shared_type(first: &DataType, other: &DataType) -> DataType {
         (T::Timestamp(ours, zone), T::Timestamp(theirs, _)) if rank(theirs) > rank(ours) => {
             T::Timestamp(*theirs, zone.clone())
         }
-        _ if first.is_floating() && other.is_decimal() || first.is_decimal() && other.is_floating() => {
+        _ if first.is_numeric() && other.is_numeric() && first.is_floating() != other.is_floating() => {
             T::Float64
         }
         _ => binary_numeric_coercion(first, other).unwrap_or_else(|| first.clone()),
@@ -67,7 +67,13 @@ fn with_own_values(from: &DataType, to: &DataType) -> DataType {
             };
             T::Struct(to.iter().map(member).collect())
         }
-        (from, _) if !from.is_null() && from != unpacked(to) && unpacked(to).is_primitive() => from.clone(),
+        (from, _)
+            if !from.is_null()
+                && from != unpacked(to)
+                && (unpacked(to).is_primitive() || *to == T::Boolean) =>
+        {
+            from.clone()
+        }
         _ => to.clone(),
     }
 }

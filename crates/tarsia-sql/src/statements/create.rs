@@ -18,6 +18,10 @@ impl Binder<'_> {
     pub(super) async fn create(&self, create: &Create, text: &str, with_rows: bool) -> Result<Output> {
         let session = self.session;
         let database = if create.temporary { session.scratch() } else { session.database() };
+        // Each run of a script must give the id to the same statement. This one may be safe to repeat as it is.
+        let needs_no_id =
+            create.temporary || create.if_not_exists && create.query.is_none() || session.in_transaction();
+        let request_id = session.local().settings.request_id.take_if(|_| !needs_no_id);
         if create.if_not_exists && database.table(&create.name).await.is_ok() {
             return Ok(Output::Done);
         } else if create.temporary {
@@ -37,7 +41,6 @@ impl Binder<'_> {
                 Ok(txn)
             }
         };
-        let request_id = session.local().settings.request_id.take_if(|_| !create.temporary);
         let commit = match database.create_table_with(&spec.clone().with_request_id(request_id), fill).await {
             Err(_) if create.if_not_exists && database.table(&create.name).await.is_ok() => {
                 return Ok(Output::Done);

@@ -18,7 +18,7 @@ pub(crate) async fn read(store: &Store, segment: &Segment) -> Result<RoaringBitm
         return Err(damaged("a bitmap lies past its end"));
     }
     let source = store.storage.open(&path, deletes.size).await?;
-    let bytes = store.read_index(&*source, &path, range).await?;
+    let bytes = store.read_index(&source, &path, range).await?;
     if crc32fast::hash(&bytes) != deletes.crc {
         return Err(damaged("a bitmap's checksum does not match"));
     }

@@ -70,7 +70,7 @@ impl Files {
             }
             Ok(match &whole_map {
                 Some(map) => map.slice(range.start as usize..range.end as usize),
-                None => self.read_map(&file, &*map_source, range).await?,
+                None => self.read_map(&file, &map_source, range).await?,
             })
         };
         let slot = u64::from(index) * SLOT_BYTES;
@@ -104,7 +104,7 @@ impl Files {
         let first = self.column(reference, 0, 0).await?;
         let opened = first.file.opened.get_or_try_init(|| self.open(&first.file)).await?;
         let (entry, _) =
-            map::read_slot(&self.read_map(&first.file, &*opened.map_source, 0..SLOT_BYTES).await?)?;
+            map::read_slot(&self.read_map(&first.file, &opened.map_source, 0..SLOT_BYTES).await?)?;
         Ok((entry.start / SLOT_BYTES) as u32)
     }
 
@@ -134,11 +134,11 @@ impl Files {
         };
         let most = if self.store.storage.is_remote() { WHOLE_MAP_BYTES } else { WHOLE_LOCAL_MAP_BYTES };
         let whole_map =
-            if len <= most { Some(self.read_map(file, &*map_source, 0..len).await?) } else { None };
+            if len <= most { Some(self.read_map(file, &map_source, 0..len).await?) } else { None };
         Ok(Opened { source, map_source, whole_map })
     }
 
-    async fn read_map(&self, file: &File, source: &dyn Source, range: Range<u64>) -> Result<Bytes> {
+    async fn read_map(&self, file: &File, source: &Arc<dyn Source>, range: Range<u64>) -> Result<Bytes> {
         let (offset, _) = file.reference.map;
         self.store.read_index(source, &file.map_path, offset + range.start..offset + range.end).await
     }

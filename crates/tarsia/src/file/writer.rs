@@ -107,6 +107,11 @@ impl FileWriter {
         Ok(writer)
     }
 
+    /// About the most that a writer holds: the row group being filled, and those being encoded.
+    pub fn most_held_bytes(store: &Store) -> usize {
+        (queued_groups(store.stripe_groups()) + 1) * store.options.group_bytes()
+    }
+
     pub fn rows(&self) -> u32 {
         self.rows
     }
@@ -149,7 +154,7 @@ impl FileWriter {
             self.encoding.push_back(encode(pieces, self.pending_bytes)?);
             (self.pending_rows, self.pending_bytes) = (0, 0);
         }
-        while self.encoding.len() > task::cores().min(4).max(self.stripe_groups) {
+        while self.encoding.len() > queued_groups(self.stripe_groups) {
             self.place_next_stripe().await?;
             self.sink.write(std::mem::take(&mut self.unsent)).await?;
         }
@@ -261,6 +266,10 @@ impl FileWriter {
         self.columns[column].chunks.push(map);
         Ok(())
     }
+}
+
+fn queued_groups(stripe_groups: usize) -> usize {
+    task::cores().min(4).max(stripe_groups)
 }
 
 /// With thousands of columns, each chunk would be too small to be worth a read. Stripes see to that too.

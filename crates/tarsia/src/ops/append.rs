@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt};
 use super::derive::{Formula, check_not_generated};
 use super::held::{Held, Place};
 use super::segments::SegmentWriter;
-use crate::file::Staging;
+use crate::file::{FileWriter, Staging};
 use crate::format::{Action, Field, Literal, Segment, State, fold_case};
 use crate::partition::Partitioning;
 use crate::spill::{Spill, Spilled};
@@ -132,6 +132,7 @@ struct Waiting {
     values: Vec<Literal>,
     spilled: Vec<Spilled>,
     spilled_rows: usize,
+    spilled_bytes: usize,
     places: Vec<Place>,
 }
 
@@ -238,7 +239,9 @@ impl Appender {
             if partition.spilled_rows + partition.places.len() < ample_rows {
                 for places in std::mem::take(&mut partition.places).chunks(self.held.rows_per_gather(options))
                 {
-                    partition.spilled.push(self.spill.write_columns(self.held.gather(places)?)?);
+                    let columns = self.held.gather(places)?;
+                    partition.spilled_bytes += arrays::bytes_of_all(&columns, 0..places.len());
+                    partition.spilled.push(self.spill.write_columns(columns)?);
                     partition.spilled_rows += places.len();
                 }
             }
@@ -255,9 +258,11 @@ impl Appender {
         };
         let due: Vec<_> =
             self.partitions.iter_mut().filter(|partition| is_due(partition)).map(take).collect();
+        let bytes = |partition: &Waiting| partition.spilled_bytes + partition.places.len() * held.row_bytes();
+        let per_writer = due.iter().map(bytes).fold(1, usize::max).min(FileWriter::most_held_bytes(store));
         let written = task::map_ordered(
             futures::stream::iter(due).map(Ok),
-            store.read_ahead(),
+            (store.options.write_buffer_bytes / per_writer).clamp(1, store.read_ahead()),
             |partition: Waiting| {
                 let (held, mut writer) = (
                     held.clone(),

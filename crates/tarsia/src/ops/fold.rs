@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::file::Files;
-use crate::format::{Action, Field, FieldId, Fold, Layer, Literal, Segment, SegmentId, Slice};
+use crate::format::{Action, Field, FieldId, Fold, Layer, Literal, Segment, SegmentId, Slice, State};
 use crate::layer::{LayerWriter, Shape, Stacks};
 use crate::rows::Rows;
 use crate::scan::{Columns, Plan, Target};
@@ -46,12 +46,16 @@ fn patch_rows(stack: &[Layer]) -> Vec<u64> {
     patches.filter_map(Layer::slice).map(|slice| slice.rows.into()).collect()
 }
 
-fn is_well_covered(segment: &Segment, stack: &[Layer]) -> bool {
-    let patches = stack.iter().filter(|layer| !layer.covers_all()).filter_map(Layer::slice);
-    let (rows, bytes) = patches.fold((0, 0), |(rows, bytes), slice| {
-        (rows + u64::from(slice.rows), slice.bytes.saturating_add(bytes))
-    });
-    rows * if bytes <= rows * THIN_BYTES { THIN_DENSE_SHARE } else { DENSE_SHARE } >= segment.rows.into()
+/// Whether the field's patches are worth a dense layer. Only if that depends on its size is a file opened.
+async fn is_well_covered(files: &Files, state: &State, segment: &Segment, field: FieldId) -> Result<bool> {
+    let (patched, rows) = (patch_rows(segment.stack(field)).iter().sum::<u64>(), u64::from(segment.rows));
+    match state.definition.stored_field(field) {
+        Some(field) if patched * DENSE_SHARE < rows && patched * THIN_DENSE_SHARE >= rows => {
+            let stack = Stacks::new(files, segment).open(field).await?;
+            Ok(stack.decoded_bytes(&(0..segment.rows)) <= rows * THIN_BYTES)
+        }
+        _ => Ok(patched * DENSE_SHARE >= rows),
+    }
 }
 
 fn newest_patches(stack: &[Layer], count: usize) -> Recipe {
@@ -67,10 +71,7 @@ pub(crate) fn is_deep(segment: &Segment, field: FieldId) -> bool {
 /// What keeps a stack cheap to read, at a bounded cost per update.
 fn when_due(segment: &Segment, stack: &[Layer]) -> Option<Recipe> {
     let rows = patch_rows(stack);
-    let total: u64 = rows.iter().sum();
-    if rows.len() >= 2 && total >= segment.rows.into()
-        || rows.len() >= DEEP && is_well_covered(segment, stack)
-    {
+    if rows.len() >= 2 && rows.iter().sum::<u64>() >= segment.rows.into() {
         return Some(Recipe::Dense);
     }
     // A patch far larger than all above it is not worth writing again for their sake.
@@ -112,9 +113,13 @@ impl Transaction {
     /// Folds those of the stacks that are deep.
     pub(crate) async fn fold_due(&mut self, stacks: BTreeSet<(SegmentId, FieldId)>) -> Result<()> {
         let (mut due, mut spread) = (BTreeMap::new(), BTreeSet::new());
+        let (state, files) = (self.state(), Files::new(self.store()));
         for (id, field) in stacks {
-            let Some(segment) = self.draft.state.segment(id)? else { continue };
-            due.extend(when_due(segment, segment.stack(field)).map(|recipe| ((field, id), recipe)));
+            let Some(segment) = state.segment(id)? else { continue };
+            if let Some(recipe) = when_due(segment, segment.stack(field)) {
+                let is_dense = is_well_covered(&files, &state, segment, field).await?;
+                due.insert((field, id), if is_dense { Recipe::Dense } else { recipe });
+            }
             if matches!(segment.stack(field), [Layer::Dense(_)]) && spread.insert(id) {
                 let fields = scattered(segment, BADLY_SCATTERED, |slice| slice.file.size);
                 due.extend(fields.into_iter().map(|field| ((field, id), Recipe::Dense)));
@@ -126,12 +131,12 @@ impl Transaction {
     /// Folds every stack of these segments that would read faster for it. What segments share stays
     /// shared, but for a well-patched column of the newest clone: its dense layer serves the clones to come.
     pub(super) async fn fold_segments(&mut self, segments: &[(&Arc<Segment>, Shared)]) -> Result<()> {
-        let mut plan = Vec::new();
+        let (mut plan, state, files) = (Vec::new(), self.state(), Files::new(self.store()));
         for (segment, shared) in segments {
             let scattered = scattered(segment, SCATTERED, |slice| slice.bytes);
             for (&field, stack) in &segment.layers {
                 let rows = patch_rows(stack);
-                if is_well_covered(segment, stack) && *shared != Shared::WithNewer
+                if *shared != Shared::WithNewer && is_well_covered(&files, &state, segment, field).await?
                     || *shared == Shared::No && scattered.contains(&field)
                 {
                     plan.push((field, segment.id, Recipe::Dense));

@@ -32,17 +32,21 @@ impl Held {
         self.data_bytes + self.rows * size_of::<Place>() + self.batches * self.columns.len() * 128
     }
 
+    /// On average, and at least one.
+    pub fn row_bytes(&self) -> usize {
+        (self.data_bytes / self.rows.max(1)).max(1)
+    }
+
     /// How many rows to gather at a time.
     pub fn rows_per_gather(&self, options: &Options) -> usize {
-        let row_bytes = self.data_bytes / self.rows.max(1);
         arrays::rows_that_fit(options.group_rows.max(1) as usize, options.group_bytes(), |rows| {
-            rows * row_bytes
+            rows * self.row_bytes()
         })
     }
 
     /// About how many rows take this many bytes, and at least one.
     pub fn rows_in(&self, bytes: usize) -> usize {
-        (bytes / (self.data_bytes / self.rows.max(1)).max(1)).max(1)
+        (bytes / self.row_bytes()).max(1)
     }
 
     pub fn gather(&self, places: &[Place]) -> Result<Vec<ArrayRef>> {

@@ -2,12 +2,12 @@
 //! anything else can be asked for. Files never change, so nothing here goes stale.
 
 use std::ops::Range;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use quick_cache::sync::Cache;
 
-use crate::Result;
+use crate::{Result, task};
 
 const CAPACITY_BYTES: u64 = 64 << 20;
 /// Few, so that the cache has few shards, each with room for a large page map.
@@ -41,10 +41,19 @@ impl std::fmt::Debug for RangeCache {
 }
 
 impl RangeCache {
-    /// Callers that want the same range at once share one `read`.
-    pub(super) async fn get(&self, key: Key, read: impl Future<Output = Result<Bytes>>) -> Result<Bytes> {
+    /// Callers that want the same range at once share one `read`. It runs as a task, since they would
+    /// all wait for a first caller that is no longer polled, such as a scan whose reader has paused.
+    pub(super) async fn get(
+        self: &Arc<Self>,
+        key: Key,
+        read: impl Future<Output = Result<Bytes>> + Send + 'static,
+    ) -> Result<Bytes> {
+        if let Some(bytes) = self.0.get(&key) {
+            return Ok(bytes);
+        }
         // A slice would keep all that was fetched with it.
-        self.0.get_or_insert_async(&key, async { Ok(Bytes::copy_from_slice(&read.await?)) }).await
+        let (cache, copy) = (self.clone(), async { Ok(Bytes::copy_from_slice(&read.await?)) });
+        task::spawn(async move { cache.0.get_or_insert_async(&key, copy).await }).await
     }
 
     /// Once something was found damaged, so that its repair is seen.

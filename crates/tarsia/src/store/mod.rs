@@ -151,9 +151,12 @@ impl Store {
     }
 
     /// Reads a part of the open file `path` that says where else to read. From a remote store it is read once.
-    pub async fn read_index(&self, source: &dyn Source, path: &str, range: Range<u64>) -> Result<Bytes> {
-        let read = read_one(source, range.clone());
-        if self.storage.is_remote() { self.cache.get((path.into(), range), read).await } else { read.await }
+    pub async fn read_index(&self, source: &Arc<dyn Source>, path: &str, range: Range<u64>) -> Result<Bytes> {
+        if !self.storage.is_remote() {
+            return read_one(&**source, range).await;
+        }
+        let source = source.clone();
+        self.cache.get((path.into(), range.clone()), async move { read_one(&*source, range).await }).await
     }
 
     /// How many row groups lie together column by column, and are read together. On a remote store

@@ -1,7 +1,7 @@
 //! Reading byte ranges of an object, in few requests that are all in flight at once.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -9,7 +9,7 @@ use futures::FutureExt;
 use futures::future::Shared;
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectStore, ObjectStoreExt};
-use tokio::sync::{OnceCell, Semaphore, oneshot};
+use tokio::sync::{Semaphore, oneshot};
 
 use super::Source;
 use super::object::failed;
@@ -30,7 +30,13 @@ pub(super) struct Object {
 
 impl Object {
     pub fn into_source(self) -> Arc<dyn Source> {
-        Arc::new(ObjectSource { object: Arc::new(self), whole: OnceCell::new(), waiting: Mutex::default() })
+        Arc::new(ObjectSource { object: Arc::new(self), whole: OnceLock::new(), waiting: Mutex::default() })
+    }
+
+    /// As a task, so that a reader that pauses holds no permit.
+    fn start(self: &Arc<Self>, range: Option<Range<u64>>) -> Shared<Task<Bytes>> {
+        let object = self.clone();
+        task::spawn(async move { object.fetch(range).await }).shared()
     }
 
     async fn fetch(&self, range: Option<Range<u64>>) -> Result<Bytes> {
@@ -56,7 +62,7 @@ type Wish = (Vec<Range<u64>>, oneshot::Sender<Vec<Fetch>>);
 struct ObjectSource {
     object: Arc<Object>,
     /// If it is small.
-    whole: OnceCell<Bytes>,
+    whole: OnceLock<Shared<Task<Bytes>>>,
     waiting: Mutex<Vec<Wish>>,
 }
 
@@ -64,7 +70,7 @@ struct ObjectSource {
 impl Source for ObjectSource {
     async fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         if self.object.size <= GAP_BYTES {
-            return self.whole.get_or_try_init(|| self.object.fetch(None)).await?.read(ranges).await;
+            return self.whole.get_or_init(|| self.object.start(None)).clone().await?.read(ranges).await;
         }
         let (reply, answer) = oneshot::channel();
         lock(&self.waiting).push((ranges.to_vec(), reply));
@@ -87,10 +93,7 @@ impl Source for ObjectSource {
 impl ObjectSource {
     fn serve_waiting(&self) {
         let wishes = std::mem::take(&mut *lock(&self.waiting));
-        let start = |range: Range<u64>| {
-            let object = self.object.clone();
-            (range.clone(), task::spawn(async move { object.fetch(Some(range)).await }).shared())
-        };
+        let start = |range: Range<u64>| (range.clone(), self.object.start(Some(range)));
         let wanted = wishes.iter().flat_map(|(ranges, _)| ranges).cloned().collect();
         let fetches: Vec<Fetch> = merge(wanted).into_iter().map(start).collect();
         for (ranges, reply) in wishes {
