@@ -22,7 +22,7 @@ use crate::file::Files;
 use crate::format::{Field, ROW_ID, RowId, RowMap, State};
 use crate::rows::Rows;
 use crate::scan::{Col, Columns, Piece, Plan, Target};
-use crate::{Error, Result, Snapshot, Table, arrays, log};
+use crate::{Error, Result, Snapshot, Table, arrays, log, task};
 
 /// The changes between two versions, ready to be read any number of times.
 ///
@@ -155,18 +155,26 @@ impl ChangeFeed {
             .as_ref()
             .or(event.old.as_ref())
             .map(|segment| Target::exactly(segment, Rows::from_bitmap(&event.rows)));
-        let (pieces, event) = (plan.clone().run_on(targets.into_iter().collect(), Ok), Arc::new(event));
-        let batches = pieces.and_then(move |piece| {
-            let (feed, plan, files, event) = (self.clone(), plan.clone(), files.clone(), event.clone());
+        let pieces = plan.run_on(targets.into_iter().collect(), Ok);
+        // A column that the version did not write had the values that it has.
+        let written: BTreeSet<_> = event.written.iter().flat_map(|(columns, _)| columns).copied().collect();
+        let columns = Columns::of_fields(written.iter().map(|&index| &event.fields[index]));
+        let before = Plan::new(files.store(), &State::default(), columns, None)?;
+        let (event, written) = (Arc::new(event), Arc::new(written));
+        let batches = task::map_ordered(pieces, task::cores(), move |piece: Piece| {
+            let (feed, files, event) = (self.clone(), files.clone(), event.clone());
+            let (before, written) = (before.clone(), written.clone());
             async move {
-                let old = match event.old.as_ref().filter(|_| event.new.is_some()) {
-                    Some(old) => Some(
-                        plan.run_on(vec![Target::exactly(old, piece.rows.clone())], Ok)
-                            .try_collect::<Vec<_>>()
-                            .await?,
-                    ),
-                    None => None,
-                };
+                let mut old = None;
+                if let (Some(segment), Some(_)) = (&event.old, &event.new) {
+                    let parts = before.run_on(vec![Target::exactly(segment, piece.rows.clone())], Ok);
+                    let (parts, old): (Vec<_>, _) =
+                        (parts.try_collect().await?, old.insert(piece.columns.clone()));
+                    for (place, &index) in written.iter().enumerate() {
+                        let column: Vec<_> = parts.iter().map(|part| part.columns[place].clone()).collect();
+                        old[index] = arrays::concat(&column)?;
+                    }
+                }
                 feed.batch(&event, addresses(&files, &event.moves, &piece).await?, old, piece)
             }
         });
@@ -177,15 +185,13 @@ impl ChangeFeed {
         &self,
         event: &Event,
         addresses: Vec<u64>,
-        old: Option<Vec<Piece>>,
+        old: Option<Vec<ArrayRef>>,
         piece: Piece,
     ) -> Result<RecordBatch> {
         let rows = piece.rows.len();
-        let values = |pieces: &[Piece]| {
+        let values = |columns: &[ArrayRef]| {
             let column = |(index, field): (usize, &Arc<ArrowField>)| {
-                let read = arrays::concat(
-                    &pieces.iter().map(|piece| piece.columns[index].clone()).collect::<Vec<_>>(),
-                )?;
+                let read = columns[index].clone();
                 let shown = arrays::convert(&read, field.data_type());
                 if event.fields[index].data_type == self.fields[index].data_type {
                     return shown;
@@ -219,7 +225,7 @@ impl ChangeFeed {
             );
         }
         let (read, nothing) =
-            (values(&[piece])?, new_null_array(&DataType::Struct(self.values.clone()), rows));
+            (values(&piece.columns)?, new_null_array(&DataType::Struct(self.values.clone()), rows));
         let (change, old, new) = match old {
             Some(old) => ("update", values(&old)?, read),
             None if event.new.is_some() => ("insert", nothing, read),

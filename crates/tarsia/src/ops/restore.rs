@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, BooleanBufferBuilder, RecordBatch, UInt64Array};
-use arrow::buffer::BooleanBuffer;
 use foldhash::HashMap;
 use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringBitmap;
@@ -152,15 +151,15 @@ impl Mover {
         let (mut rows, mut keep) = (Vec::new(), BooleanBufferBuilder::new(positions.len()));
         if let Some(wanted) = self.wanted.get(&id) {
             // The segment is still there, so no row has moved.
-            let span = piece.rows.span();
-            let kept: BooleanBuffer = match wanted.range_cardinality(span.clone()) == span.len() as u64 {
-                true => BooleanBuffer::new_set(positions.len()),
-                false => positions.iter().map(|&position| wanted.contains(position)).collect(),
-            };
+            let mut unwanted = RoaringBitmap::new();
+            unwanted.insert_range(piece.rows.span());
+            keep.append_n(positions.len(), true);
+            let (left_out, _) = piece.rows.find(&Vec::from_iter(unwanted - wanted));
+            left_out.into_iter().for_each(|row| keep.set_bit(row as usize, false));
+            let kept = keep.finish_cloned();
             rows.extend(
                 piece.rows.filter(&kept).to_buffer().iter().map(|&position| RowId::new(id, position).0),
             );
-            keep.append_buffer(&kept);
         } else {
             for &position in &positions {
                 let now = self.translator.translate(RowId::new(id, position)).await?;

@@ -13,7 +13,7 @@ use super::copied::Copied;
 use super::disk::failed;
 use crate::Result;
 
-/// Smaller files are cheaper to copy than to map.
+/// A smaller file, or read, is cheaper to copy than to map.
 const MAP_FROM_BYTES: u64 = 128 << 10;
 const LARGE_BYTES: u64 = 16 << 20;
 /// How much is copied from a large file before it is mapped, and the least that a range counts for.
@@ -43,9 +43,9 @@ struct Large {
 #[async_trait]
 impl Source for Large {
     async fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let cost = ranges.iter().map(|range| (range.end - range.start).max(RANGE_BYTES)).sum();
-        if !self.mapped.initialized() && self.asked.fetch_add(cost, Ordering::Relaxed) + cost <= COPIED_BYTES
-        {
+        let cost: u64 = ranges.iter().map(|range| (range.end - range.start).max(RANGE_BYTES)).sum();
+        let is_small = !self.mapped.initialized() && cost < MAP_FROM_BYTES;
+        if is_small && self.asked.fetch_add(cost, Ordering::Relaxed) + cost <= COPIED_BYTES {
             return self.file.read(ranges).await;
         }
         let map = || async { map(&self.file).map(|mapping| Bytes::from_owner(Mapping(Some(mapping)))) };
