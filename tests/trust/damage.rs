@@ -115,6 +115,19 @@ async fn verify_finds_the_last_version_before_a_damaged_record() {
 }
 
 #[tokio::test]
+async fn a_hint_that_holds_a_version_does_not_hide_the_loss_of_its_record() {
+    let (memory, table) = sample(false).await;
+    memory.lock().is_remote = true;
+    let version = Op::Set(A, 7, All).run(&table).await.unwrap().version;
+    let (expected, path) =
+        (read(&table.snapshot().await.unwrap()).await.unwrap(), format!("t/_log/{version}.json"));
+    memory.lock().files.remove(&path);
+    assert_eq!(memory.table().verify().await.unwrap().problems, [format!("file {path} is missing")]);
+    assert_eq!(read(&memory.table().snapshot().await.unwrap()).await.unwrap(), expected);
+    assert_eq!(Op::Set(A, 0, All).run(&memory.table()).await.unwrap().version, version + 1);
+}
+
+#[tokio::test]
 async fn a_disk_and_an_object_store_name_a_file_that_is_cut_short_or_lost() {
     let folder = tempfile::tempdir().unwrap();
     let objects = Objects::new(Arc::new(object_store::memory::InMemory::new()), "db".into());

@@ -19,6 +19,8 @@ pub struct Contents {
     pub archive: BTreeMap<String, Bytes>,
     /// Every call moves it on by a microsecond.
     pub clock: i64,
+    /// Whether it passes for an object store, whose hints hold versions and whose page maps are cached.
+    pub is_remote: bool,
     /// Makes the next put wait in `in_flight`.
     pub delay_next_put: bool,
     pub in_flight: Vec<(String, Bytes, Put)>,
@@ -154,7 +156,7 @@ impl Storage for Memory {
     }
 
     fn is_remote(&self) -> bool {
-        false
+        self.lock().is_remote
     }
 
     fn now(&self) -> i64 {

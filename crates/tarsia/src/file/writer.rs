@@ -21,6 +21,7 @@ use crate::store::{Sink, Store};
 use crate::task::{self, Task};
 use crate::{Result, arrays};
 
+/// A column's part of a row group that is worth a read.
 const CHUNK_BYTES: usize = 16 << 10;
 /// Less than this is encoded sooner than it is handed to another thread.
 const TASK_BYTES: usize = 256 << 10;

@@ -11,8 +11,7 @@ use crate::format::{Entry, FileRef, Layer, Segment, State};
 use crate::layer::Stacks;
 use crate::log::{self, LogFile};
 use crate::rows::Rows;
-use crate::store::GROUP_BYTES;
-use crate::store::Store;
+use crate::store::{GROUP_BYTES, Store};
 use crate::{Error, ErrorKind, Result, Table, arrays, task};
 
 /// What [`Table::verify`] found.
@@ -56,7 +55,9 @@ impl Table {
         };
         let latest = verifier.note(log::latest(&self.store, None).await)?;
         let listing = log::list(&self.store).await?;
-        let last = listing.iter().map(|file| file.version()).max();
+        // A hint that holds the latest version opens without that version's record.
+        let opened = latest.iter().flatten().map(|latest| latest.version);
+        let last = listing.iter().map(|file| file.version()).chain(opened).max();
         let last = match (last, &latest) {
             (Some(last), _) => last,
             (None, None) => 0,

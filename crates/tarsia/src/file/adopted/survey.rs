@@ -17,8 +17,7 @@ use crate::file::map::{Chunk, Encoding, Leaf, Page, block_crcs};
 use crate::file::{pages, stock};
 use crate::format::Stats;
 use crate::rows::Rows;
-use crate::store::GROUP_BYTES;
-use crate::store::Source;
+use crate::store::{GROUP_BYTES, Source};
 use crate::{Error, Result, arrays};
 
 const BATCH_ROWS: u64 = 8192;
