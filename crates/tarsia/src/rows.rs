@@ -219,7 +219,11 @@ impl Rows {
             return Vec::new();
         }
         let positions = self.to_buffer();
-        positions.windows(2).map(|pair| pair[0] + 1..pair[1]).filter(|gap| gap.len() >= least).collect()
+        positions
+            .array_windows()
+            .map(|&[last, next]| last + 1..next)
+            .filter(|gap| gap.len() >= least)
+            .collect()
     }
 
     /// Which of some ascending positions inside the span are among ours: their indices here, and there.

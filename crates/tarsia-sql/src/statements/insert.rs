@@ -19,7 +19,7 @@ use crate::syntax::{Insert, is_subquery};
 
 /// The rows of a bare VALUES, unless one of them needs a query.
 pub(super) fn literal_rows(insert: &Insert) -> Option<&ast::Values> {
-    let query = Some(&insert.query).filter(|_| !insert.by_name)?;
+    let query = (!insert.by_name).then_some(&insert.query)?;
     let SetExpr::Values(values) = &*query.body else { return None };
     let subquery = visit_expressions(values, |expr| {
         if is_subquery(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }

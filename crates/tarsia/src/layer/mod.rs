@@ -74,7 +74,7 @@ impl<'a> Stacks<'a> {
             let column = self.column(patch, 0).await?;
             let array = column.read(&Rows::Range(patch.start..patch.start + patch.rows)).await?;
             let sound = |positions: &ScalarBuffer<u32>| {
-                positions.windows(2).fold(true, |sorted, pair| sorted & (pair[0] < pair[1]))
+                positions.array_windows().fold(true, |sorted, [last, next]| sorted & (last < next))
                     && positions.last() < Some(&self.segment.rows)
             };
             match array.as_primitive_opt::<UInt32Type>() {

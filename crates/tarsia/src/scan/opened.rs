@@ -91,7 +91,7 @@ impl Opened {
         let (span, stacks) = (rows.span(), self.wanted.iter().filter_map(|reader| reader.stack()));
         let seams = stacks.max_by_key(|stack| stack.decoded_bytes(&span)).map(|stack| stack.seams(&span));
         let ends = [vec![span.start], seams.unwrap_or_default(), vec![span.end]].concat();
-        ends.windows(2).map(|pair| rows.within(pair[0]..pair[1])).collect()
+        ends.array_windows().map(|&[start, end]| rows.within(start..end)).collect()
     }
 
     fn decoded_bytes(&self, rows: &Rows) -> usize {

@@ -40,7 +40,7 @@ pub(super) async fn write(out: File, schema: SchemaRef, batches: Batches) -> Res
         )));
     }
     let (mut workbook, bold) = (Workbook::new(), Format::new().set_bold());
-    let sheet = workbook.add_worksheet_with_constant_memory();
+    let sheet = workbook.add_worksheet_with_constant_memory().map_err(failed)?;
     sheet.set_freeze_panes(1, 0).map_err(failed)?;
     for (index, field) in (0..).zip(schema.fields()) {
         let least = if matches!(field.data_type(), DataType::Timestamp(..)) { 20 } else { 12 };

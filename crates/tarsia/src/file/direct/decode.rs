@@ -139,7 +139,7 @@ fn look_up<W: Word>(dictionary: &Part, parts: &[Part]) -> Result<(Vec<W>, Option
     let (mut entries, mut out) = (Vec::<W>::new(), Vec::with_capacity(row_count(parts)));
     Plain::read(dictionary.verified()?, dictionary.page.rows as usize, &mut entries)?;
     let (first, last) = (*entries.first().ok_or_else(wrong_encoding)?, entries.len() - 1);
-    let is_range = entries.windows(2).all(|pair| pair[1].minus(pair[0]) == W::wrap(1));
+    let is_range = entries.array_windows().all(|&[entry, next]| next.minus(entry) == W::wrap(1));
     let nulls = dictionary_indices(parts, 0, last as u32, |indices| {
         let entries = entries.as_slice();
         // SAFETY: no index is above `last`.
