@@ -209,7 +209,7 @@ async fn check(memory: &Memory, events: &[Event]) {
         .map(|(path, bytes)| (path.clone(), bytes.clone()))
         .collect();
     let replayed = bare.table();
-    for version in 0..records.keys().filter(|path| path.contains("_log")).count() {
+    for version in 0..records.keys().filter(|path| path.contains("_log") && path.ends_with(".json")).count() {
         let path = format!("t/_log/{version}.json");
         bare.lock().files.insert(path.clone(), records[&path].clone());
         let record: serde_json::Value = serde_json::from_slice(&records[&path]).unwrap();
@@ -295,6 +295,7 @@ fn simulate(seed: u64) -> String {
     let (partitioned, actors) = (rng.bool(), WRITERS + rng.usize(1..=2));
     let plain = || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     let (memory, _) = plain().block_on(sample(partitioned));
+    memory.lock().is_remote = seed % 2 == 1;
     let gate = Arc::new(Mutex::new(Gate {
         fault_odds: [u32::MAX, 200, 64][rng.usize(..3)],
         rng: rng.fork(),
