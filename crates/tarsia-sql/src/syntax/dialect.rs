@@ -3,7 +3,7 @@
 use std::any::TypeId;
 
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr};
-use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect};
+use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
@@ -35,6 +35,12 @@ impl Dialect for Tarsia {
 
     fn is_identifier_part(&self, letter: char) -> bool {
         letter.is_alphanumeric() || matches!(letter, '_' | '$')
+    }
+
+    /// `||` comes after arithmetic, as in Hive and PostgreSQL, so `'n' || id + 1` needs no parentheses.
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        (parser.peek_token_ref().token == Token::StringConcat)
+            .then(|| Ok(self.prec_value(Precedence::PlusMinus) - 1))
     }
 
     /// `DIV` is `//`.
