@@ -37,6 +37,8 @@ pub mod store;
 mod table;
 #[doc(hidden)]
 pub mod task;
+#[doc(hidden)]
+pub mod text;
 mod txn;
 
 pub use arrow;

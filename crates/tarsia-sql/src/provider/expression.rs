@@ -16,6 +16,7 @@ use datafusion::physical_expr_common::physical_expr::is_volatile;
 use tarsia::{Comparison, Expression, Filter, Value, col};
 
 use super::table_column;
+use super::text_equality;
 use crate::error::OrError;
 
 type Physical = Arc<dyn PhysicalExpr>;
@@ -54,7 +55,9 @@ impl Expression for Compiled {
 pub(crate) fn to_expression(expr: &Physical, assigned: Option<DataType>) -> Result<Arc<dyn Expression>> {
     let mut inputs: Vec<String> = Vec::new();
     let renumbered = expr.clone().transform_up(|expr| {
-        let Some(column) = expr.downcast_ref::<Column>() else { return Ok(Transformed::no(expr)) };
+        let Some(column) = expr.downcast_ref::<Column>() else {
+            return Ok(text_equality::faster(&expr).map_or(Transformed::no(expr), Transformed::yes));
+        };
         let name = table_column(column.name());
         let index = inputs.iter().position(|input| input == name).unwrap_or(inputs.len());
         inputs.extend((index == inputs.len()).then(|| name.to_owned()));

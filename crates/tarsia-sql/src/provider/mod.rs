@@ -4,6 +4,7 @@ mod exec;
 mod expression;
 mod streamed;
 mod supplied;
+mod text_equality;
 
 use std::sync::Arc;
 

@@ -13,7 +13,7 @@ use foldhash::HashSet;
 
 use super::columns::{BoundExpression, Col, Columns};
 use crate::format::{Bound, State, Stats};
-use crate::{Comparison, Error, Filter, Result, arrays, cast};
+use crate::{Comparison, Error, Filter, Result, arrays, cast, text};
 
 const MAX_DEPTH: usize = 256;
 
@@ -86,6 +86,13 @@ impl Node {
     /// There is no NOT, so NULL can count as false at every level.
     pub fn test(&self, columns: &[ArrayRef], rows: usize) -> Result<BooleanBuffer> {
         let passed = match self {
+            Self::Compare { column, comparison: Comparison::Eq, value, .. }
+                if let (Some(text), Some(value)) =
+                    (columns[*column].as_string_opt(), value.as_string_opt::<i32>())
+                    && value.is_valid(0) =>
+            {
+                text::equals(text, value.value(0))
+            }
             Self::Compare { column, comparison, value, range } => {
                 let is_zero = matches!(range, Some((Bound::Float(zero), _)) if *zero == 0.0);
                 let column =
