@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tarsia::Database;
 use tarsia::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray};
-use tarsia_sql::{Keyed, Session};
+use tarsia_sql::{Keyed, Session, Source};
 use tarsia_tests::scripts::lines;
 
 /// Keys repeat, some are NULL, and each side has some that the other lacks.
@@ -231,4 +231,45 @@ async fn temporary_tables_stay_within_the_limit() {
     assert_eq!(lines(&session, "SELECT count(*) FROM one").await, ["20000"]);
     lines(&session, &format!("DROP TABLE one; {}", create("two", 20_000))).await;
     assert_eq!(lines(&session, "SHOW TABLES").await, ["two"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn slices_of_a_large_source_count_as_their_own_size() {
+    const ROWS: i64 = 3_000_000;
+    let ids = Arc::new(Int64Array::from_iter_values(0..ROWS)) as ArrayRef;
+    let gaps = Arc::new((0..ROWS).map(|id| (id % 3 > 0).then_some(id)).collect::<Int64Array>()) as ArrayRef;
+    let all = RecordBatch::try_from_iter([("id", ids), ("gap", gaps)]).unwrap();
+    let session = Session::new(Database::in_memory());
+    session.register("s", Source::new(all.schema(), vec![all.slice(1, 100_000)]).unwrap()).unwrap();
+
+    let batches = session.sql("SELECT * FROM s").await.unwrap().collect().await.unwrap();
+    let charged: usize = batches.iter().map(RecordBatch::get_array_memory_size).sum();
+    assert!(charged < 2_000_000, "{charged}");
+    let joined = tarsia::arrow::compute::concat_batches(batches[0].schema_ref(), &batches).unwrap();
+    assert_eq!(joined.columns(), all.slice(1, 100_000).columns());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn rows_scattered_over_segments_keep_their_values_and_keys() {
+    let session = Session::new(Database::in_memory());
+    let script = "CREATE TABLE t (id BIGINT, text STRING) PARTITIONED BY (part BIGINT);
+        INSERT INTO t SELECT value, '', value % 5 FROM range(1000);
+        CREATE TABLE s AS SELECT value * 7 % 9000 AS id, 'n' || value * 7 % 9000 AS text FROM range(9000)";
+    lines(&session, script).await;
+    let update = "UPDATE t SET text = s.text FROM s WHERE t.id = s.id";
+    lines(&session, update).await;
+    assert_eq!(lines(&session, "SELECT count(*) FROM t WHERE text = 'n' || id").await, ["1000"]);
+
+    lines(&session, "INSERT INTO s VALUES (123, 'again')").await;
+    let twice = session.sql(update).await.unwrap_err().to_string();
+    assert!(twice.contains("with id = 123"), "{twice}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_large_join_on_shuffled_keys_pairs_every_row() {
+    let session = Session::new(Database::in_memory());
+    let query = "SELECT count(*), count(*) FILTER (WHERE v * 7919 % 3200000 - 9 = value)
+        FROM (SELECT nullif(value * 7919 % 3200000, 5) - 9 AS k, value AS v FROM range(3200000))
+        JOIN range(-9, 3300000) ON k = value";
+    assert_eq!(lines(&session, query).await, ["3199999 3199999"]);
 }

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{Array, ArrayRef, RecordBatch, UInt64Array, make_array};
+use arrow::buffer::Buffer;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
+use bytes::Bytes;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::stats::Precision;
 use datafusion::common::{Result, Statistics};
@@ -15,6 +17,9 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::supplied::{Extent, Supplied, one_partition, renamed, slices};
 use crate::error::to_datafusion;
+
+/// A slice may be charged for this much of the buffers behind it, or for four times its own size.
+const SLACK_BYTES: usize = 16 << 20;
 
 type Start = dyn Fn() -> BoxStream<'static, tarsia::Result<RecordBatch>> + Send + Sync;
 
@@ -63,9 +68,29 @@ impl TableProvider for Streamed {
                 let batch = renamed(batch?.project(&indices)?, &schema)?;
                 Result::<_>::Ok(slices(batch, most))
             });
-            Ok(pieces.try_flatten().boxed())
+            Ok(pieces.try_flatten().map(|piece| detached(piece?)).boxed())
         });
         plan.extent = self.extent;
         Ok(Arc::new(plan))
     }
+}
+
+/// DataFusion charges each slice for all the buffers behind it. A few slices of a large table would
+/// seem to fill the memory limit, and send work that fits to disk.
+fn detached(batch: RecordBatch) -> Result<RecordBatch> {
+    if batch.get_array_memory_size() <= SLACK_BYTES.max(4 * tarsia::spill::bytes_of(&batch)) {
+        return Ok(batch);
+    }
+    let columns = batch.columns().iter().map(detached_column).collect::<Result<_>>()?;
+    Ok(RecordBatch::try_new(batch.schema(), columns)?)
+}
+
+/// Numbers need no copy: a buffer with another owner has no more capacity than length.
+fn detached_column(column: &ArrayRef) -> Result<ArrayRef> {
+    if column.data_type().is_primitive() && column.nulls().is_none() {
+        let data = column.to_data();
+        let values = Buffer::from(Bytes::from(data.buffers()[0].clone()));
+        return Ok(make_array(data.into_builder().buffers(vec![values]).build()?));
+    }
+    Ok(arrow::compute::take(column, &UInt64Array::from_iter_values(0..column.len() as u64), None)?)
 }

@@ -28,14 +28,16 @@ pub(crate) use types::Types;
 /// The state that every session starts from. Building it takes longer than a small statement.
 pub(crate) fn default_state() -> SessionState {
     static STATE: LazyLock<SessionState> = LazyLock::new(|| {
+        // One core builds a shared hash table, which matters less the fewer others wait for it.
+        let shared_rows = ((64 << 20) / tarsia::task::cores()).max(4 << 20);
         let config = SessionConfig::new()
             .with_batch_size(32 << 10)
             .with_create_default_catalog_and_schema(false)
             // Keys are often row numbers, for which an array beats a hash table. This one is 32 MB.
             .set_usize("datafusion.execution.perfect_hash_join_small_build_threshold", 8 << 20)
             // One shared table spares shuffling both sides, and keeps the probing side in order.
-            .set_usize("datafusion.optimizer.hash_join_single_partition_threshold", 128 << 20)
-            .set_usize("datafusion.optimizer.hash_join_single_partition_threshold_rows", 4 << 20)
+            .set_usize("datafusion.optimizer.hash_join_single_partition_threshold", 32 * shared_rows)
+            .set_usize("datafusion.optimizer.hash_join_single_partition_threshold_rows", shared_rows)
             .set_bool("datafusion.sql_parser.enable_subquery_sort_elimination", false)
             .set_str("datafusion.execution.time_zone", "UTC");
         let mut planners = SessionStateDefaults::default_expr_planners();

@@ -30,7 +30,7 @@ use tarsia::task::lock;
 use super::bucket::{Bucket, Size, Splitter};
 use super::context::{sized_like, unmetered};
 use super::pairs::Pairs;
-use super::{Budget, order};
+use super::{Budget, nearby, order};
 use crate::provider::{Batches, Supplied};
 
 /// The last of the physical optimizer's rules, since the others know only DataFusion's join.
@@ -119,13 +119,16 @@ async fn choose(join: Arc<HashJoinExec>, context: Arc<TaskContext>) -> Result<Ch
         Arc::new(Gauge { context: context.clone(), reservation, size: Mutex::new(Some(Size::default())) });
     let left = execute_stream_partitioned(join.left().clone(), context.clone())?;
     let left: Vec<_> = left.into_iter().map(|rows| gauge.clone().read_ahead(rows)).collect();
-    let left = in_parallel(left.into_iter()).await?;
+    let mut left = in_parallel(left.into_iter()).await?;
     let size = *lock(&gauge.size);
     let Some(size) = size else {
         let plan = spill(join, left, &context).await?;
         gauge.reservation.free();
         return Ok(Chosen { plan, context, gauge });
     };
+    if let Some(key) = nearby::key(&join, size) {
+        left = try_join_all(left.into_iter().map(|rows| nearby::order(rows, key.clone(), size.rows))).await?;
+    }
     let (right, metered) = (join.right().clone(), context.clone());
     let right = Supplied::new(right.properties().clone(), move |partition, _| {
         Ok(right.execute(partition, metered.clone())?.boxed())

@@ -8,6 +8,7 @@ mod bucket;
 mod context;
 mod join;
 mod machine;
+mod nearby;
 mod order;
 mod pairs;
 mod pool;

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch, UInt64Array};
+use arrow::array::{Array, AsArray, RecordBatch, UInt32Array, UInt64Array};
+use arrow::compute::{take, take_record_batch};
 use arrow::util::display::array_value_to_string;
 use futures::{Stream, TryStreamExt};
 use roaring::RoaringBitmap;
@@ -17,6 +18,9 @@ use crate::file::bitmap;
 use crate::format::{RowId, Segment, SegmentId, State};
 use crate::store::Store;
 use crate::{Error, Result, Transaction};
+
+/// Addresses that stay in one segment for fewer rows than this, on average, are scattered.
+const SHORT_RUN: usize = 16;
 
 /// Some rows' part in [`Transaction::change_rows`].
 #[derive(Clone, Debug)]
@@ -51,6 +55,29 @@ impl Change {
     pub fn delete(rows: UInt64Array) -> Self {
         Self::Delete { rows, keys: None }
     }
+
+    /// Puts a scattered update's rows together by segment, while they are in the cache. Otherwise
+    /// each segment's values would later be picked from all over the update's memory.
+    fn grouped(self) -> Result<Self> {
+        let Self::Update { rows, values, keys } = &self else { return Ok(self) };
+        let segments = || rows.values().iter().map(|&address| RowId(address).segment());
+        let switches = segments().zip(segments().skip(1)).filter(|(last, next)| last != next).count();
+        let fits = |batch: &RecordBatch| batch.num_rows() == rows.len() && batch.num_columns() > 0;
+        let is_sound = keys.iter().chain([values]).all(fits) && u32::try_from(rows.len()).is_ok();
+        if switches * SHORT_RUN <= rows.len() || !is_sound {
+            return Ok(self);
+        }
+        let mut groups = foldhash::HashMap::<_, Vec<u32>>::default();
+        segments().zip(0..).for_each(|(segment, row)| groups.entry(segment).or_default().push(row));
+        let mut groups: Vec<_> = groups.into_values().collect();
+        groups.sort_unstable_by_key(|group| group[0]);
+        let order = UInt32Array::from(groups.concat());
+        Ok(Self::Update {
+            rows: take(rows, &order, None)?.as_primitive().clone(),
+            values: take_record_batch(values, &order)?,
+            keys: keys.as_ref().map(|keys| take_record_batch(keys, &order)).transpose()?,
+        })
+    }
 }
 
 impl Transaction {
@@ -67,7 +94,7 @@ impl Transaction {
         let (mut addresses, mut appender) = (Addresses::new(txn.store(), txn.state()), Appender::new(&txn)?);
         let mut updates = Vec::<Reorder>::new();
         while let Some(change) = changes.try_next().await? {
-            match change {
+            match change.grouped()? {
                 Change::Insert(batch) => appender.write_batch(&batch).await?,
                 Change::Delete { rows, keys } => {
                     addresses.claim(&rows, keys.as_ref(), true).await?;

@@ -7,6 +7,7 @@
 mod lower;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
+use arrow::compute::max;
 use arrow::datatypes::{UInt32Type, UInt64Type};
 use datafusion::functions_aggregate::count::count_all;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
@@ -35,7 +36,7 @@ impl Binder<'_> {
         }
 
         let (_, batches) = self.runnable(lowered.plan.clone()).stream().await?;
-        let mut tally = Tally::default();
+        let mut tally = Tally { matched: (!inserts).then(Vec::new), without_target: 0 };
         let changes = batches.map(|batch| batch.and_then(|batch| split(&lowered, &batch, &mut tally)));
         txn.change_rows(
             changes.map_ok(|changes| futures::stream::iter(changes).map(Ok)).try_flatten().boxed(),
@@ -130,27 +131,31 @@ impl Binder<'_> {
 }
 
 /// Which source rows found a target row.
-#[derive(Default)]
 struct Tally {
-    /// A bit for each source row's number.
-    matched: Vec<u64>,
+    /// A bit for each source row's number. A statement that inserts sees each unmatched row, and needs none.
+    matched: Option<Vec<u64>>,
     without_target: u64,
 }
 
 impl Tally {
     fn add(&mut self, addresses: &dyn Array, sources: &dyn Array) {
         self.without_target += addresses.null_count() as u64;
-        for source in sources.as_primitive::<UInt64Type>().iter().flatten() {
-            let word = source as usize / 64;
-            if word >= self.matched.len() {
-                self.matched.resize(2 * word + 1, 0);
-            }
-            self.matched[word] |= 1 << (source % 64);
+        let sources = sources.as_primitive::<UInt64Type>();
+        let Some((matched, last)) = self.matched.as_mut().and_then(|bits| Some((bits, max(sources)?))) else {
+            return;
+        };
+        matched.resize(matched.len().max(last as usize / 64 + 1), 0);
+        // A loop this short has many words on their way from memory at once.
+        let words = matched.as_mut_slice();
+        let mark = |source: u64| words[source as usize / 64] |= 1 << (source % 64);
+        match sources.null_count() {
+            0 => sources.values().iter().copied().for_each(mark),
+            _ => sources.iter().flatten().for_each(mark),
         }
     }
 
     fn matched_sources(&self) -> u64 {
-        self.matched.iter().map(|word| u64::from(word.count_ones())).sum()
+        self.matched.iter().flatten().map(|word| u64::from(word.count_ones())).sum()
     }
 }
 
