@@ -228,3 +228,19 @@ async fn a_line_of_snapshots_is_copied_only_when_thinned_out() {
         );
     }
 }
+
+#[tokio::test]
+async fn the_copy_of_a_snapshot_takes_its_small_segments_along() {
+    let rows = |ids, count| batch([("id", ints(ids)), ("day", texts(&vec!["0"; count]))]);
+    let fixture = Fixture::with(rows(0..100, 100), &["day"], Options::default()).await;
+    fixture.table.append(rows(100..120, 20)).await.unwrap();
+    for number in 1..=7 {
+        let (yesterday, today) = (day(&(number - 1).to_string()), day(&number.to_string()));
+        commit!(fixture.table, clone_partition(&yesterday, &today, false)).unwrap();
+        fixture.table.delete(&Filter::partition(&today).and(col("id").lt(number))).await.unwrap();
+        commit!(fixture.table, optimize(Optimize::Auto, &Filter::partition(&today), None)).unwrap();
+        let scan = fixture.scan().await.filter(Filter::partition(&today));
+        assert_eq!(scan.splits(9, 1000).unwrap().len(), if number < 7 { 2 } else { 1 }, "day {number}");
+        assert_eq!(numbers(scan, "id").await, Vec::from_iter(number..120));
+    }
+}

@@ -230,12 +230,11 @@ impl Rows {
     pub fn find(&self, positions: &[u32]) -> (Vec<u32>, Vec<u32>) {
         let Self::Mask { start, bits, .. } = self else { return common(&self.to_buffer(), positions) };
         vectorized(|| {
-            let mut count = 0;
-            let ranked = |word: u64| {
+            let (mut words, mut count) = (vec![(0, 0); bits.len() / 64 + 1], 0);
+            for (slot, word) in words.iter_mut().zip(bits.bit_chunks().iter_padded()) {
+                *slot = (word, count);
                 count += word.count_ones();
-                (word, count - word.count_ones())
-            };
-            let words: Vec<_> = bits.bit_chunks().iter_padded().map(ranked).collect();
+            }
             // Every position is written, and the next one overwrites it if it is not ours, so nothing branches.
             let (mut here, mut there, mut found) = (vec![0; positions.len()], vec![0; positions.len()], 0);
             for (index, at) in positions.iter().map(|position| position - start).enumerate() {

@@ -61,11 +61,11 @@ impl Segments {
     }
 
     /// The wanted segments of the shelves that may have one.
-    pub fn choose(
-        &self,
+    pub fn choose<'a>(
+        &'a self,
         may_have: impl Fn(&Shelf) -> bool,
-        wanted: impl Fn(&Segment) -> bool,
-    ) -> Result<Vec<&Arc<Segment>>> {
+        mut wanted: impl FnMut(&'a Segment) -> bool,
+    ) -> Result<Vec<&'a Arc<Segment>>> {
         let mut chosen = Vec::new();
         for shelf in self.shelves().filter(|shelf| may_have(shelf)) {
             chosen.extend(shelf.segments()?.iter().filter(|segment| wanted(segment)));

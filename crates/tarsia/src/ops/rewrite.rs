@@ -32,7 +32,8 @@ const GROUP_ROWS_LIMIT: u64 = 1 << 31;
 pub enum Optimize {
     /// Rewrites segments that are small, thinned out by deletes or not yet clustered, and folds the
     /// others' layers. Segments that share files with a clone are not rewritten, but for the
-    /// newest of a line of snapshots: its many crumbs, and what deletes have thinned out by a sixteenth.
+    /// newest of a line of snapshots: its many crumbs, and what deletes have thinned out by a
+    /// sixteenth, which takes the snapshot's small segments along.
     /// An adopted file is not copied merely for being small.
     #[default]
     Auto,
@@ -98,7 +99,9 @@ impl Transaction {
             how == Optimize::Full || is_thinned_out(segment, DELETED_SHARE) || clusters && !segment.clustered
         };
         let candidates = chosen.iter().copied().filter(|segment| match how {
-            Optimize::Auto if sharing.of(segment) != Shared::No => sharing.is_worth_copying(segment),
+            Optimize::Auto if sharing.of(segment) != Shared::No => {
+                sharing.is_worth_copying(segment, is_small(segment))
+            }
             Optimize::Auto => is_small(segment) || is_untidy(segment),
             Optimize::Columns => false,
             Optimize::Full => true,
@@ -183,8 +186,16 @@ fn is_thinned_out(segment: &Segment, share: u32) -> bool {
 struct Sharing<'a> {
     /// By base file: how many segments use it, and the newest.
     users: HashMap<&'a str, (usize, SegmentId)>,
-    /// By partition: its live rows, and how many of its segments are crumbs.
-    partitions: HashMap<&'a [Literal], (u64, usize)>,
+    partitions: HashMap<&'a [Literal], Tally>,
+}
+
+/// Of one partition.
+#[derive(Default)]
+struct Tally {
+    live_rows: u64,
+    crumbs: usize,
+    /// The live rows of its thinned heads.
+    thinned_rows: u64,
 }
 
 impl<'a> Sharing<'a> {
@@ -193,11 +204,14 @@ impl<'a> Sharing<'a> {
         for segment in segments {
             let users = sharing.users.entry(&segment.base.path).or_default();
             *users = (users.0 + 1, segment.id);
-            sharing.partitions.entry(&segment.partition).or_default().0 += u64::from(segment.live_rows());
+            sharing.partitions.entry(&segment.partition).or_default().live_rows +=
+                u64::from(segment.live_rows());
         }
         for segment in segments {
-            let is_crumb = sharing.is_crumb(segment);
-            sharing.partitions.entry(&segment.partition).or_default().1 += usize::from(is_crumb);
+            let (is_crumb, is_thinned) = (sharing.is_crumb(segment), sharing.is_thinned_head(segment));
+            let tally = sharing.partitions.entry(&segment.partition).or_default();
+            tally.crumbs += usize::from(is_crumb);
+            tally.thinned_rows += if is_thinned { segment.live_rows().into() } else { 0 };
         }
         sharing
     }
@@ -213,7 +227,8 @@ impl<'a> Sharing<'a> {
     /// Only the newest user of a file counts. Otherwise each of a year's clones would make its own copy.
     fn is_crumb(&self, segment: &Segment) -> bool {
         self.of(segment) != Shared::WithNewer
-            && u64::from(segment.live_rows()) * CRUMB_SHARE < self.partitions[segment.partition.as_slice()].0
+            && u64::from(segment.live_rows()) * CRUMB_SHARE
+                < self.partitions[segment.partition.as_slice()].live_rows
     }
 
     fn is_thinned_head(&self, segment: &Segment) -> bool {
@@ -222,10 +237,13 @@ impl<'a> Sharing<'a> {
             && is_thinned_out(segment, INHERITED_SHARE)
     }
 
-    /// Otherwise a line of snapshots would read ever more crumbs, and ever more deleted rows.
-    fn is_worth_copying(&self, segment: &Segment) -> bool {
+    /// Otherwise a line of snapshots would read ever more crumbs, small segments and deleted rows.
+    fn is_worth_copying(&self, segment: &Segment, is_small: bool) -> bool {
+        let tally = &self.partitions[segment.partition.as_slice()];
+        let goes_along = is_small && 2 * tally.thinned_rows >= tally.live_rows;
         self.is_thinned_head(segment)
-            || self.is_crumb(segment) && self.partitions[segment.partition.as_slice()].1 >= MANY_CRUMBS
+            || self.is_crumb(segment) && tally.crumbs >= MANY_CRUMBS
+            || self.of(segment) == Shared::WithOlder && goes_along
     }
 }
 

@@ -49,7 +49,16 @@ impl Predicate {
     /// The segments that may have a row that passes. It decides on what the log holds, and reads no file.
     pub fn segments<'a>(this: Option<&Self>, state: &'a State) -> Result<Vec<&'a Arc<Segment>>> {
         let Some(this) = this else { return state.segments.all() };
-        state.segments.choose(|shelf| this.may_match_shelf(shelf), |segment| this.may_match_segment(segment))
+        // The segments of a partition tend to stand together.
+        let mut failed: Option<&[Literal]> = None;
+        let passes = |segment: &'a Segment| {
+            let partition = Some(segment.partition.as_slice());
+            if partition != failed && !this.may_match_partition(&segment.partition) {
+                failed = partition;
+            }
+            partition != failed && this.may_match_bounds(segment)
+        };
+        state.segments.choose(|shelf| this.may_match_shelf(shelf), passes)
     }
 
     fn may_match_shelf(&self, shelf: &Shelf) -> bool {
@@ -67,12 +76,15 @@ impl Predicate {
     }
 
     pub fn may_match_segment(&self, segment: &Segment) -> bool {
-        self.may_match_partition(&segment.partition)
-            && self.may_match(&|column| match &self.columns[column] {
-                Col::Field(field) => segment.logged_stats(field),
-                Col::RowId => address_stats(segment.id, &(0..segment.rows)),
-                Col::PartitionTime | Col::PartitionDate => Stats::UNKNOWN,
-            })
+        self.may_match_partition(&segment.partition) && self.may_match_bounds(segment)
+    }
+
+    fn may_match_bounds(&self, segment: &Segment) -> bool {
+        self.may_match(&|column| match &self.columns[column] {
+            Col::Field(field) => segment.logged_stats(field),
+            Col::RowId => address_stats(segment.id, &(0..segment.rows)),
+            Col::PartitionTime | Col::PartitionDate => Stats::UNKNOWN,
+        })
     }
 
     /// Whether some partition could fail the filter on its partition values alone.

@@ -4,7 +4,7 @@ use bitpacking::{BitPacker, BitPacker1x};
 
 use super::gather::Codec;
 use super::layout::Word;
-use super::unpack::{BATCH, unpack, unpack_one};
+use super::unpack::{BATCH, running_sums, unpack, unpack_one};
 use crate::format::varint::{self, Cursor};
 use crate::simd::vectorized;
 use crate::{Error, Result};
@@ -161,6 +161,14 @@ pub(super) fn read_deltas<'a, W: Word>(bytes: &'a [u8], count: usize, out: &mut 
     while out.len() < end {
         let (least, widths, left) =
             (W::wrap(input.signed()?), input.array::<MINIBLOCKS>()?, BLOCK.min(end - out.len()));
+        if left == BLOCK
+            && let Some(sums) = &running_sums(input.0, widths)
+        {
+            input.take(widths.iter().map(|&width| usize::from(width) * BATCH / 8).sum())?;
+            extend_block(last, least, sums, out);
+            last = out[out.len() - 1];
+            continue;
+        }
         excess.clear();
         for same in widths[..left.div_ceil(BATCH)].chunk_by(|a, b| a == b) {
             let (width, packed) = (checked_width(same[0])?, input.0);
@@ -174,6 +182,16 @@ pub(super) fn read_deltas<'a, W: Word>(bytes: &'a [u8], count: usize, out: &mut 
         last = out[out.len() - 1];
     }
     Ok(input.0)
+}
+
+/// Each value is `least` above the one before, plus what it adds to the `sums`.
+fn extend_block<W: Word>(mut floor: W, least: W, sums: &[u32; BLOCK], out: &mut Vec<W>) {
+    vectorized(move || {
+        out.extend(sums.iter().map(move |&sum| {
+            floor = floor.plus(least);
+            floor.plus(W::wrap(sum.into()))
+        }))
+    })
 }
 
 impl<W: Word> Codec for Deltas<W> {
@@ -193,4 +211,38 @@ impl<W: Word> Codec for Deltas<W> {
 
 fn checked_width(width: u8) -> Result<u8> {
     if width <= 32 { Ok(width) } else { Err(Error::corrupt("a bit width is too large")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn round_trip<W: Word>() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for widest in (0..=32).flat_map(|width| [width; 8]) {
+            let (mut value, least, mut values) = (W::wrap(rng.i64(..)), rng.i64(-9..9), Vec::new());
+            for _ in 0..rng.usize(1..30) {
+                // Some miniblocks are as full as their width allows.
+                let (most, is_full) =
+                    ((1i64 << [widest, rng.u32(..=widest)][rng.usize(..2)]) - 1, rng.bool());
+                values.extend((0..BATCH).map(|at| {
+                    let excess = if is_full && at > 0 { most } else { rng.i64(0..=most) };
+                    value = value.plus(W::wrap(least + excess));
+                    value
+                }));
+            }
+            values.truncate(values.len() - rng.usize(..BATCH));
+            let (mut page, mut back) = (Vec::new(), Vec::<W>::new());
+            assert!(put_deltas(&values, &mut page));
+            page.extend(b"rest");
+            assert_eq!(read_deltas(&page, values.len(), &mut back).unwrap(), b"rest");
+            assert_eq!(back, values, "width {widest}");
+        }
+    }
+
+    #[test]
+    fn deltas_of_every_width_come_back() {
+        round_trip::<i32>();
+        round_trip::<i64>();
+    }
 }

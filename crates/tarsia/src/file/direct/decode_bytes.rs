@@ -13,6 +13,7 @@ use super::gather::{Validity, row_count, split_page};
 use crate::file::map::{Chunk, Encoding, Page};
 use crate::file::pages::{Part, Selected};
 use crate::format::varint::Cursor;
+use crate::rows::Rows;
 use crate::simd::vectorized;
 use crate::store::GROUP_BYTES;
 use crate::{Error, Result, simd};
@@ -22,6 +23,10 @@ const MAX_LZ4_RATIO: usize = 256;
 
 /// From this many rows to a gap, copying runs beats copying values.
 const LONG_RUN: usize = 12;
+/// The same for short values of one length.
+const VERY_LONG_RUN: usize = 128;
+/// So many bytes are copied in one instruction.
+const SHORT: usize = 32;
 
 /// Offsets start at 0, never descend, and end at the length of the data.
 struct Values {
@@ -194,7 +199,13 @@ pub(super) fn wrong_lengths() -> Error {
 fn copy_rows(part: &Part, bytes: &[u8], starts: Starts, offsets: &mut Vec<i32>, data: &mut Vec<u8>) {
     let rows = part.rows.span();
     let first = (rows.start - part.origin) as usize;
-    if (rows.len() - part.rows.len()) * LONG_RUN <= rows.len() {
+    let left_out = rows.len() - part.rows.len();
+    if let (Starts::Steady(length @ ..=SHORT), Rows::Mask { bits, .. }) = (starts, &part.rows)
+        && left_out * VERY_LONG_RUN > rows.len()
+    {
+        starts.extend_offsets(0..part.rows.len(), offsets);
+        return copy_short_rows(bytes, length, bits, data);
+    } else if left_out * LONG_RUN <= rows.len() {
         let (skipped, is_steady) = (starts.of(first), matches!(starts, Starts::Steady(_)));
         if is_steady {
             starts.extend_offsets(0..part.rows.len(), offsets);
@@ -229,9 +240,34 @@ fn copy_rows(part: &Part, bytes: &[u8], starts: Starts, offsets: &mut Vec<i32>, 
     }
 }
 
+/// Appends the rows whose bit is set. Every row is copied, and the next overwrites one that is not
+/// wanted, so nothing branches.
+fn copy_short_rows(bytes: &[u8], length: usize, keep: &BooleanBuffer, data: &mut Vec<u8>) {
+    // So many rows have `SHORT` bytes from their start, in whole words of `keep`.
+    let roomy = bytes.len().checked_sub(SHORT).and_then(|room| room.checked_div(length)).unwrap_or(0);
+    let (words, kept) = (roomy.min(keep.len()) / 64, simd::count(keep) * length);
+    data.reserve(kept + SHORT);
+    let (source, target) = (bytes.as_ptr(), data.spare_capacity_mut().as_mut_ptr().cast::<u8>());
+    let added = vectorized(move || {
+        let (mut start, mut end) = (0, 0);
+        for word in keep.bit_chunks().iter().take(words) {
+            for bit in 0..64 {
+                // SAFETY: the row is one of the roomy ones, and `end` is at most `kept`.
+                unsafe { target.add(end).copy_from_nonoverlapping(source.add(start), SHORT) };
+                (start, end) = (start + length, end + length * (word >> bit & 1) as usize);
+            }
+        }
+        end
+    });
+    // SAFETY: the copies have covered that many bytes.
+    unsafe { data.set_len(data.len() + added) };
+    for row in (64 * words..keep.len()).filter(|&row| keep.value(row)) {
+        data.extend_from_slice(&bytes[row * length..][..length]);
+    }
+}
+
 /// Appends the values that have these starts in `bytes`, and these offsets in `data`.
 fn copy_values(bytes: &[u8], starts: impl Iterator<Item = usize>, offsets: &[i32], data: &mut Vec<u8>) {
-    const SHORT: usize = 32;
     let length = |from: i32, to: i32| to.wrapping_sub(from) as u32 as usize;
     data.reserve(length(offsets[0], offsets[offsets.len() - 1]) + SHORT);
     let room = data.spare_capacity_mut();
@@ -339,5 +375,25 @@ fn decompress<'a>(bytes: &'a [u8], raw_len: usize, scratch: &'a mut Vec<u8>) -> 
     match lz4_flex::block::decompress_into(bytes, scratch) {
         Ok(len) if len == raw_len => Ok(scratch),
         _ => Err(Error::corrupt("a page does not decompress")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_rows_of_every_length_are_copied_as_one_by_one() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for length in (0..=SHORT).flat_map(|length| [length; 20]) {
+            let (rows, offset, share) = (rng.usize(..300), rng.usize(..70), rng.u8(..));
+            let keep =
+                BooleanBuffer::collect_bool(offset + rows, |_| rng.u8(..) <= share).slice(offset, rows);
+            let bytes: Vec<_> = (0..rows * length).map(|_| rng.u8(..)).collect();
+            let mut data = vec![7];
+            copy_short_rows(&bytes, length, &keep, &mut data);
+            let kept = keep.set_indices().flat_map(|row| &bytes[row * length..][..length]);
+            assert!(data.iter().eq([&7].into_iter().chain(kept)), "{rows} rows of {length} bytes");
+        }
     }
 }

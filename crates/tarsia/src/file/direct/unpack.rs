@@ -39,9 +39,23 @@ pub(super) fn unpack(packed: &[u8], width: u8, count: usize, out: &mut Vec<u32>)
     }
 }
 
+/// The running sums of batches with these widths, which `packed` starts with. `None` unless the
+/// processor can do that quickly, which needs narrow values and some bytes after the last.
+pub(super) fn running_sums(packed: &[u8], widths: [u8; 4]) -> Option<[u32; 4 * BATCH]> {
+    #[cfg(target_arch = "x86_64")]
+    if crate::simd::has_avx2() {
+        // SAFETY: the processor has the feature.
+        return unsafe { avx2::running_sums(packed, widths) };
+    }
+    let _ = (packed, widths);
+    None
+}
+
 #[cfg(target_arch = "x86_64")]
 mod avx2 {
     use std::arch::x86_64::*;
+
+    use super::BATCH;
 
     /// A wider value can straddle five bytes.
     pub const WIDEST: u8 = 25;
@@ -59,30 +73,63 @@ mod avx2 {
         table
     };
 
+    /// Unpacks eight values from `source`, which must have 16 bytes at `width / 2` past it.
+    #[target_feature(enable = "avx2")]
+    unsafe fn group(source: *const u8, width: usize) -> __m256i {
+        let (bytes, shifts) = LANES[width];
+        // SAFETY: the caller vouches for both halves.
+        let halves = unsafe { _mm256_loadu2_m128i(source.add(width / 2).cast(), source.cast()) };
+        let values =
+            _mm256_srlv_epi32(_mm256_shuffle_epi8(halves, bytemuck::cast(bytes)), bytemuck::cast(shifts));
+        _mm256_and_si256(values, _mm256_set1_epi32((1 << width) - 1))
+    }
+
     /// Appends as many groups of eight as can be loaded without reading past `packed`.
     #[target_feature(enable = "avx2")]
     pub fn unpack(packed: &[u8], width: u8, count: usize, out: &mut Vec<u32>) {
-        let (width, (bytes, shifts)) = (usize::from(width), &LANES[usize::from(width)]);
+        let width = usize::from(width);
         let loadable = packed
             .len()
             .checked_sub(width / 2 + 16)
             .map_or(0, |room| room.checked_div(width).map_or(usize::MAX, |last| last + 1));
         let groups = loadable.min(count / 8);
-        let (bytes, shifts): (__m256i, __m256i) = (bytemuck::cast(*bytes), bytemuck::cast(*shifts));
-        let mask = _mm256_set1_epi32((1 << width) - 1);
         out.reserve(count);
-        // SAFETY: a group loads 16 bytes at its start and 16 at `width / 2` past it, which `loadable`
-        // keeps inside `packed`. It stores eight of the `count` values that there is room for.
+        // SAFETY: `loadable` keeps each group's loads inside `packed`. It stores eight of the `count`
+        // values that there is room for.
         unsafe {
             let target = out.as_mut_ptr().add(out.len());
-            for group in 0..groups {
-                let source = packed.as_ptr().add(group * width);
-                let halves = _mm256_loadu2_m128i(source.add(width / 2).cast(), source.cast());
-                let values = _mm256_srlv_epi32(_mm256_shuffle_epi8(halves, bytes), shifts);
-                _mm256_storeu_si256(target.add(8 * group).cast(), _mm256_and_si256(values, mask));
+            for index in 0..groups {
+                _mm256_storeu_si256(
+                    target.add(8 * index).cast(),
+                    group(packed.as_ptr().add(index * width), width),
+                );
             }
             out.set_len(out.len() + 8 * groups);
         }
+    }
+
+    /// No sum overflows, since 128 values have at most 25 bits each.
+    #[target_feature(enable = "avx2")]
+    pub fn running_sums(packed: &[u8], widths: [u8; 4]) -> Option<[u32; 4 * BATCH]> {
+        let bytes = widths.iter().map(|&width| usize::from(width) * BATCH / 8).sum::<usize>();
+        if widths.iter().any(|&width| width > WIDEST) || packed.len() < bytes + 16 {
+            return None;
+        }
+        let (mut start, mut before) = (0, _mm256_setzero_si256());
+        let mut sums = [before; 4 * BATCH / 8];
+        for (index, slot) in sums.iter_mut().enumerate() {
+            let width = usize::from(widths[index / (BATCH / 8)]);
+            // SAFETY: the group's `width` bytes are among `bytes`, and 16 more follow those.
+            let mut own = unsafe { group(packed.as_ptr().add(start), width) };
+            own = _mm256_add_epi32(own, _mm256_slli_si256::<4>(own));
+            own = _mm256_add_epi32(own, _mm256_slli_si256::<8>(own));
+            let ends = _mm256_shuffle_epi32::<0xFF>(own);
+            own = _mm256_add_epi32(own, _mm256_permute2x128_si256::<0x08>(ends, ends));
+            *slot = _mm256_add_epi32(own, before);
+            before = _mm256_add_epi32(before, _mm256_permutevar8x32_epi32(own, _mm256_set1_epi32(7)));
+            start += width;
+        }
+        Some(bytemuck::cast(sums))
     }
 }
 
