@@ -57,3 +57,10 @@ def _patch(original: Path, copy: Path) -> None:
                 os.pwrite(target.fileno(), block, offset)
             offset += len(block)
         target.truncate(offset)
+
+
+def evict(directory: Path) -> None:
+    """Drops its files, which must be synced, from the page cache."""
+    for path in filter(Path.is_file, directory.rglob("*")):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import tarsia
 
 from ..shapes import MIXED
-from ..workflows.timing import Row, check, median_ms, within
+from ..workflows.timing import Row, check, medians_in_turn, within
 from .settings import Settings
 
 COMMITS = 10_000
@@ -20,7 +20,7 @@ EARLY = 100
 WINDOW = 100
 PATCHES = 1_000
 ADDED_COLUMNS = 500
-RUNS = 9
+RUNS = 7
 LIMIT = 1.5
 
 
@@ -29,8 +29,11 @@ def _scanned(rows: int) -> pa.Table:
     return pa.concat_tables(parts)
 
 
-def _scan_ms(directory: Path, name: str) -> float:
-    return median_ms(lambda _: tarsia.connect(directory).table(name).to_arrow(), RUNS)
+def _scans_ms(directory: Path, *names: str) -> list[float]:
+    def scan(name: str) -> Callable[[int], object]:
+        return lambda _: tarsia.connect(directory).table(name).to_arrow()
+
+    return medians_in_turn([scan(name) for name in names], RUNS)
 
 
 def _window(
@@ -91,7 +94,7 @@ def many_patches(settings: Settings) -> Iterator[Row]:
             table.update_from(source, on="id")
         check(table.to_arrow().equals(data), "scan after updates")
         job = f"scan after {count:,} scattered 0.1% updates of {name}"
-        ours, clean = (_scan_ms(settings.directory, each) for each in (name, "clean"))
+        ours, clean = _scans_ms(settings.directory, name, "clean")
         yield within(job, ours, clean, "ms", LIMIT, "clean")
 
 
@@ -104,7 +107,5 @@ def many_added_columns(settings: Settings) -> Iterator[Row]:
             grown.add_columns({f"c{number}": f"CAST(seed * {number + 2} AS FLOAT)"})
         db.create_table("whole", grown.to_arrow(), replace=True)
         job = f"scan {count} columns added one by one, {rows:,} rows"
-        ours, whole = (
-            _scan_ms(settings.directory, name) for name in ("grown", "whole")
-        )
+        ours, whole = _scans_ms(settings.directory, "grown", "whole")
         yield within(job, ours, whole, "ms", LIMIT, "loaded whole")

@@ -1,5 +1,6 @@
 """Ten times the rows of the comparison's mixed table. It needs 26 GB of disk."""
 
+import shutil
 import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -59,14 +60,15 @@ def _rewrite(path: Path, _rows: int) -> None:
     _table(path).optimize("full")
 
 
-# With its number of runs, each in a new process.
+# With its number of runs, each in a new process. Part of the larger table leaves the page cache
+# while it is written, so the first runs of a scan read the disk.
 JOBS: list[tuple[str, Callable[[Path, int], None], int]] = [
-    ("load", _load, 1),
+    ("load", _load, 3),
     ("scan 10 columns", _scan_ten, 3),
-    ("scan all columns", _scan, 3),
+    ("scan all columns", _scan, 5),
     ("add a column", _add_column, 1),
     ("update a scattered 1%", _update_scattered, 3),
-    ("update all rows from a shuffled source", _update_keyed, 3),
+    ("update all rows from a shuffled source", _update_keyed, 5),
     ("OPTIMIZE FULL", _rewrite, 1),
 ]
 
@@ -75,9 +77,11 @@ def tenfold(settings: Settings) -> Iterator[Row]:
     MIXED.cached(BATCH_ROWS, settings.directory)
 
     def cost(step: Callable[[Path, int], None], rows: int, runs: int) -> Cost:
-        costs = [
-            isolated(step, settings.directory / str(rows), rows) for _ in range(runs)
-        ]
+        costs, path = [], settings.directory / str(rows)
+        for _ in range(runs):
+            if step is _load and path.exists():
+                shutil.rmtree(path)
+            costs.append(isolated(step, path, rows))
         return Cost(
             statistics.median(each.ms for each in costs),
             statistics.median(each.megabytes for each in costs),

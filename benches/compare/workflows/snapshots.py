@@ -1,7 +1,7 @@
 """Daily snapshots, and a mixed MERGE."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import lance
@@ -12,9 +12,9 @@ from deltalake import DeltaTable, write_deltalake
 
 import tarsia
 
-from ..files import listing
+from ..files import evict, listing
 from ..shapes import MIXED
-from .timing import Row, check, faster, median_ms, within
+from .timing import Row, check, faster, median_ms, medians_in_turn, within
 
 CHANGED = ["float_0", "float_1", "count_0"]
 
@@ -99,13 +99,33 @@ def daily(data: pa.Table, directory: Path) -> Iterator[Row]:
     def megabytes() -> float:
         return sum(size for size, _ in listing(location).values()) / 1e6
 
-    def scans(day: int) -> tuple[float, float]:
-        def read(table: tarsia.Table) -> pa.Table:
+    def scans(day: int) -> Iterator[Row]:
+        """Day 1 is loaded anew beside it, and shares neither files nor log with the later days."""
+
+        def read(table: tarsia.Table, day: int) -> pa.Table:
             return table.scan(MIXED.scanned, f"dt = {day}").to_arrow()
 
-        check(feed.matches(read(table)["id"]), f"day {day}")
-        opening = median_ms(lambda _: read(tarsia.connect(location).table("t")), 15)
-        return median_ms(lambda _: read(table), 15), opening
+        def open_and_read(path: Path, day: int) -> pa.Table:
+            return read(tarsia.connect(path).table("t"), day)
+
+        check(feed.matches(read(table, day)["id"]), f"day {day}")
+        alone = directory / f"before-{day}"
+        first = tarsia.connect(alone).create_table(
+            "t", _dated(data, 1), partition_by="dt"
+        )
+        # A file costs more or less to map by how it came into the cache, so all come the same way.
+        evict(location)
+        evict(alone)
+        ways: dict[str, list[Callable[[int], object]]] = {
+            "": [lambda _: read(table, day), lambda _: read(first, 1)],
+            ", opening the table": [
+                lambda _: open_and_read(location, day),
+                lambda _: open_and_read(alone, 1),
+            ],
+        }
+        for how, steps in ways.items():
+            now, before = medians_in_turn(steps, 7)
+            yield within(f"scan 10 columns of day {day}{how}", now, before, "ms", 1.5)
 
     def build(day: int) -> float:
         db.register("feed", _dated(feed.day(), day))
@@ -114,7 +134,7 @@ def daily(data: pa.Table, directory: Path) -> Iterator[Row]:
             OPTIMIZE t WHERE dt = {day}"""
         return median_ms(lambda _: db.sql(script), 1)
 
-    first_size, first_scans, builds = megabytes(), scans(1), []
+    first_size, builds = megabytes(), []
     for day in range(2, 366):
         builds.append(build(day))
         if day == 30:
@@ -122,12 +142,7 @@ def daily(data: pa.Table, directory: Path) -> Iterator[Row]:
             peers = {"delta-rs": _delta_day(data, directory / "delta")}
             yield faster("build a day", statistics.median(builds), peers, 10)
         if day in (30, 365):
-            for how, now, first in zip(
-                ("", ", opening the table"), scans(day), first_scans, strict=True
-            ):
-                yield within(
-                    f"scan 10 columns of day {day}{how}", now, first, "ms", 1.5
-                )
+            yield from scans(day)
 
 
 def merge(data: pa.Table, directory: Path) -> Iterator[Row]:

@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 Row: TypeAlias = tuple[str, str, str, str, str]
 
+ROUNDS = 15
+
 
 def median_ms(
     step: Callable[[int], Any], runs: int, prepare: Callable[[int], Any] | None = None
@@ -23,6 +25,12 @@ def median_ms(
         times.append(time.perf_counter() - start)
         del result
     return 1000 * statistics.median(times)
+
+
+def medians_in_turn(steps: list[Callable[[int], Any]], runs: int) -> list[float]:
+    """The steps take turns, so that a change in the machine's speed affects them alike."""
+    rounds = [[median_ms(step, runs) for step in steps] for _ in range(ROUNDS)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
 def faster(job: str, ours: float, peers: dict[str, float], goal: float) -> Row:
