@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tarsia::Database;
-use tarsia::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray};
+use tarsia::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, StringViewArray};
 use tarsia_sql::{Keyed, Session, Source};
 use tarsia_tests::scripts::lines;
 
@@ -272,4 +272,20 @@ async fn a_large_join_on_shuffled_keys_pairs_every_row() {
         FROM (SELECT nullif(value * 7919 % 3200000, 5) - 9 AS k, value AS v FROM range(3200000))
         JOIN range(-9, 3300000) ON k = value";
     assert_eq!(lines(&session, query).await, ["3199999 3199999"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_column_of_a_spilled_block_is_charged_for_all_that_it_keeps_alive() {
+    const ROWS: usize = 20_000;
+    let ids = Arc::new(Int64Array::from_iter_values(0..ROWS as i64)) as ArrayRef;
+    let texts = Arc::new(StringArray::new_repeated("x".repeat(1000), ROWS)) as ArrayRef;
+    let all = RecordBatch::try_from_iter([("id", ids), ("text", texts)]).unwrap();
+    let session = Session::new(Database::in_memory());
+    session.set("tarsia.memory_limit", "64MB").unwrap();
+    let mut spool = session.spool();
+    spool.push(all.clone()).unwrap();
+    session.register("s", spool.finish(all.schema()).unwrap()).unwrap();
+
+    let batches = session.sql("SELECT id FROM s").await.unwrap().collect().await.unwrap();
+    assert!(batches[0].get_array_memory_size() > 1000 * ROWS);
 }

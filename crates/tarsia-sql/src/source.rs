@@ -99,7 +99,8 @@ impl Source {
 impl From<Source> for Streamed {
     fn from(source: Source) -> Self {
         let (schema, extent) = (source.schema.clone(), Some(source.extent));
-        Self { schema, extent, start: Arc::new(move || source.stream()) }
+        let is_held = source.parts.iter().all(|part| matches!(part, Part::Held(_)));
+        Self { schema, extent, is_held, start: Arc::new(move || source.stream()) }
     }
 }
 

@@ -34,6 +34,7 @@ impl From<FileReader> for Found {
         Self::Streamed(Streamed {
             schema: reader.schema(),
             extent: None,
+            is_held: false,
             start: Arc::new(move || reader.stream()),
         })
     }
@@ -181,6 +182,7 @@ impl Binder<'_> {
         Ok(Found::Streamed(Streamed {
             schema: feed.schema().clone(),
             extent: None,
+            is_held: false,
             start: Arc::new(move || feed.stream()),
         }))
     }

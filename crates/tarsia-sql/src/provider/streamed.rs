@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt64Array, make_array};
 use arrow::buffer::Buffer;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion::catalog::{Session, TableProvider};
@@ -28,6 +28,8 @@ pub(crate) struct Streamed {
     /// The batches' columns are given these names.
     pub schema: SchemaRef,
     pub extent: Option<Extent>,
+    /// Whether all the rows stay in memory anyway, so that keeping a slice of them costs nothing.
+    pub is_held: bool,
     pub start: Arc<Start>,
 }
 
@@ -61,6 +63,7 @@ impl TableProvider for Streamed {
         let indices: Arc<[usize]> =
             projection.map_or_else(|| (0..self.schema.fields.len()).collect(), Into::into);
         let (schema, start) = (Arc::new(self.schema.project(&indices)?), self.start.clone());
+        let is_held = self.is_held;
         let mut plan = Supplied::new(one_partition(schema.clone()), move |_, context| {
             let (schema, indices, most) =
                 (schema.clone(), indices.clone(), context.session_config().batch_size());
@@ -68,7 +71,7 @@ impl TableProvider for Streamed {
                 let batch = renamed(batch?.project(&indices)?, &schema)?;
                 Result::<_>::Ok(slices(batch, most))
             });
-            Ok(pieces.try_flatten().map(|piece| detached(piece?)).boxed())
+            Ok(pieces.try_flatten().map(move |piece| if is_held { detached(piece?) } else { piece }).boxed())
         });
         plan.extent = self.extent;
         Ok(Arc::new(plan))
@@ -91,6 +94,16 @@ fn detached_column(column: &ArrayRef) -> Result<ArrayRef> {
         let data = column.to_data();
         let values = Buffer::from(Bytes::from(data.buffers()[0].clone()));
         return Ok(make_array(data.into_builder().buffers(vec![values]).build()?));
+    }
+    let item = match column.data_type() {
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+            item.data_type()
+        }
+        other => other,
+    };
+    // `take` panics on a struct with a NULL in a required field, which pyarrow lets through.
+    if item.is_nested() {
+        return Ok(column.clone());
     }
     Ok(arrow::compute::take(column, &UInt64Array::from_iter_values(0..column.len() as u64), None)?)
 }

@@ -2,13 +2,13 @@
 //!
 //! DataFusion finds dense integer keys in an array. Once that and the rows outgrow the processor's
 //! cache, shuffled keys cost a trip to memory each, in the build and in every column that is taken.
-//! Only the order of the rows changes here, and an inner join promises none for this side.
+//! Rows with equal keys keep their order, which is all that an inner join promises for this side.
 
 use arrow::array::{AsArray, Int64Array, RecordBatch, UInt32Array};
 use arrow::compute::{cast, max, min, take_record_batch};
 use arrow::datatypes::DataType;
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::common::{DataFusionError, JoinType, Result};
+use datafusion::common::{DataFusionError, JoinType, NullEquality, Result};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -30,6 +30,7 @@ pub(super) fn key(join: &HashJoinExec, size: Size) -> Option<PhysicalExprRef> {
     let ([(key, _)], schema) = (join.on(), join.left().schema()) else { return None };
     let is_flat = |kind: &DataType| kind.is_primitive() || matches!(kind, DataType::Boolean | DataType::Utf8);
     let may_gain = (join.mode, *join.join_type()) == (PartitionMode::CollectLeft, JoinType::Inner)
+        && join.null_equality() == NullEquality::NullEqualsNothing
         && size.rows >= LEAST_ROWS
         && size.row_bytes() <= MOST_ROW_BYTES
         && schema.fields.iter().all(|field| is_flat(field.data_type()))
@@ -64,7 +65,7 @@ fn keys(batch: &RecordBatch, key: &PhysicalExprRef) -> Result<Int64Array> {
     Ok(cast(&key.evaluate(batch)?.into_array(batch.num_rows())?, &DataType::Int64)?.as_primitive().clone())
 }
 
-/// The batch's rows of each band that has some. A NULL key may go to any.
+/// The batch's rows of each band that has some. A NULL key matches nothing, and may go to any.
 fn cut(batch: &RecordBatch, key: &PhysicalExprRef) -> Result<Vec<(usize, RecordBatch)>> {
     let (keys, mut ends) = (keys(batch, key)?, [0; BANDS]);
     let bands = || keys.values().iter().map(|key| (key >> BAND_BITS) as usize % BANDS);

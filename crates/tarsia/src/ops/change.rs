@@ -1,15 +1,17 @@
 //! Updating and deleting rows by address, in any order.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, RecordBatch, UInt32Array, UInt64Array};
+use arrow::array::{Array, AsArray, RecordBatch, UInt64Array};
 use arrow::compute::{take, take_record_batch};
 use arrow::util::display::array_value_to_string;
-use futures::{Stream, TryStreamExt};
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt, TryStreamExt};
 use roaring::RoaringBitmap;
 
-use super::append::Appender;
+use super::append::{Appender, pieces};
 use super::delete::RowSets;
 use super::reorder::{Claim, Reorder};
 use super::translate::Translator;
@@ -56,28 +58,50 @@ impl Change {
         Self::Delete { rows, keys: None }
     }
 
-    /// Puts a scattered update's rows together by segment, while they are in the cache. Otherwise
-    /// each segment's values would later be picked from all over the update's memory.
-    fn grouped(self) -> Result<Self> {
-        let Self::Update { rows, values, keys } = &self else { return Ok(self) };
-        let segments = || rows.values().iter().map(|&address| RowId(address).segment());
-        let switches = segments().zip(segments().skip(1)).filter(|(last, next)| last != next).count();
-        let fits = |batch: &RecordBatch| batch.num_rows() == rows.len() && batch.num_columns() > 0;
-        let is_sound = keys.iter().chain([values]).all(fits) && u32::try_from(rows.len()).is_ok();
-        if switches * SHORT_RUN <= rows.len() || !is_sound {
-            return Ok(self);
+    /// Cuts a scattered update into pieces whose rows lie together by segment. Otherwise each
+    /// segment's values would later be picked from all over the update's memory.
+    fn grouped(self) -> BoxStream<'static, Result<Self>> {
+        match self {
+            Self::Update { rows, values, keys } if is_worth_grouping(&rows, &values, keys.as_ref()) => {
+                let pieces: Vec<_> = pieces(&values).collect();
+                let group = move |piece| {
+                    let order = by_segment(&rows, piece);
+                    Ok(Self::Update {
+                        rows: take(&rows, &order, None)?.as_primitive().clone(),
+                        values: take_record_batch(&values, &order)?,
+                        keys: keys.as_ref().map(|keys| take_record_batch(keys, &order)).transpose()?,
+                    })
+                };
+                stream::iter(pieces).map(group).boxed()
+            }
+            other => stream::iter([Ok(other)]).boxed(),
         }
-        let mut groups = foldhash::HashMap::<_, Vec<u32>>::default();
-        segments().zip(0..).for_each(|(segment, row)| groups.entry(segment).or_default().push(row));
-        let mut groups: Vec<_> = groups.into_values().collect();
-        groups.sort_unstable_by_key(|group| group[0]);
-        let order = UInt32Array::from(groups.concat());
-        Ok(Self::Update {
-            rows: take(rows, &order, None)?.as_primitive().clone(),
-            values: take_record_batch(values, &order)?,
-            keys: keys.as_ref().map(|keys| take_record_batch(keys, &order)).transpose()?,
-        })
     }
+}
+
+fn all_grouped<'a>(changes: impl Stream<Item = Result<Change>> + Send + 'a) -> BoxStream<'a, Result<Change>> {
+    changes.map_ok(Change::grouped).try_flatten().boxed()
+}
+
+fn is_worth_grouping(rows: &UInt64Array, values: &RecordBatch, keys: Option<&RecordBatch>) -> bool {
+    // Nested values are not yet checked, and `take` panics on a struct with a NULL in a required field.
+    let can_be_taken = |batch: &RecordBatch| {
+        batch.num_rows() == rows.len()
+            && batch.num_columns() > 0
+            && batch.columns().iter().all(|column| !column.data_type().is_nested())
+    };
+    let switches =
+        rows.values().array_windows().filter(|&&[last, next]| RowId(last).segment() != RowId(next).segment());
+    switches.count() * SHORT_RUN > rows.len() && keys.into_iter().chain([values]).all(can_be_taken)
+}
+
+/// The indices in `piece`, with those of each segment together.
+fn by_segment(rows: &UInt64Array, piece: Range<usize>) -> UInt64Array {
+    let mut groups = foldhash::HashMap::<_, Vec<u64>>::default();
+    piece.for_each(|row| groups.entry(RowId(rows.value(row)).segment()).or_default().push(row as u64));
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_unstable_by_key(|group| group[0]);
+    groups.concat().into()
 }
 
 impl Transaction {
@@ -90,11 +114,11 @@ impl Transaction {
 
     async fn try_change_rows(&mut self, changes: impl Stream<Item = Result<Change>> + Send) -> Result<()> {
         let mut txn = self.fork("CHANGE ROWS");
-        let (before, mut changes) = (txn.draft.clone(), std::pin::pin!(changes));
+        let (before, mut changes) = (txn.draft.clone(), all_grouped(changes));
         let (mut addresses, mut appender) = (Addresses::new(txn.store(), txn.state()), Appender::new(&txn)?);
         let mut updates = Vec::<Reorder>::new();
         while let Some(change) = changes.try_next().await? {
-            match change.grouped()? {
+            match change {
                 Change::Insert(batch) => appender.write_batch(&batch).await?,
                 Change::Delete { rows, keys } => {
                     addresses.claim(&rows, keys.as_ref(), true).await?;
