@@ -107,3 +107,17 @@ fn detached_column(column: &ArrayRef) -> Result<ArrayRef> {
     }
     Ok(arrow::compute::take(column, &UInt64Array::from_iter_values(0..column.len() as u64), None)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::StructArray;
+
+    use super::*;
+
+    #[test]
+    fn a_struct_is_not_taken() {
+        let field: ArrayRef = Arc::new(UInt64Array::from(vec![None, Some(1)]));
+        let column: ArrayRef = Arc::new(StructArray::try_from(vec![("a", field)]).unwrap());
+        assert!(Arc::ptr_eq(&detached_column(&column).unwrap(), &column));
+    }
+}

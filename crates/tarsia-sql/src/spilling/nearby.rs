@@ -80,3 +80,33 @@ fn cut(batch: &RecordBatch, key: &PhysicalExprRef) -> Result<Vec<(usize, RecordB
     let filled = (0..BANDS).filter(|&band| counts[band] > 0);
     Ok(filled.map(|band| (band, ordered.slice(ends[band] - counts[band], counts[band]))).collect())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use datafusion::physical_expr::expressions::Column;
+    use datafusion::physical_plan::joins::HashJoinExecBuilder;
+
+    use super::*;
+    use crate::provider::Supplied;
+
+    #[test]
+    fn a_join_whose_nulls_match_keeps_its_order() {
+        let keys = Arc::new(Int64Array::from(vec![0; LEAST_ROWS]));
+        let batch = RecordBatch::try_from_iter([("k", keys as _)]).unwrap();
+        let side = || Supplied::once(batch.schema(), stream::empty().boxed());
+        let column: PhysicalExprRef = Arc::new(Column::new("k", 0));
+        for nulls in [NullEquality::NullEqualsNothing, NullEquality::NullEqualsNull] {
+            let join = HashJoinExecBuilder::new(
+                side(),
+                side(),
+                vec![(column.clone(), column.clone())],
+                JoinType::Inner,
+            );
+            let join = join.with_partition_mode(PartitionMode::CollectLeft).with_null_equality(nulls).build();
+            let is_reordered = key(&join.unwrap(), Size::of(&batch).unwrap()).is_some();
+            assert_eq!(is_reordered, nulls == NullEquality::NullEqualsNothing);
+        }
+    }
+}

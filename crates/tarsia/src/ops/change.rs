@@ -303,3 +303,30 @@ pub(crate) fn ambiguous(state: &State, address: u64, keys: Option<&RecordBatch>,
     let key = if shown.is_empty() { format!("_rowid = {address}") } else { shown.join(", ") };
     Error::invalid(format!("more than one source row matches the row of table {:?} with {key}", state.name))
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{ArrayRef, StructArray};
+
+    use super::*;
+
+    async fn piece_lengths(wrap: fn(ArrayRef) -> ArrayRef) -> Vec<usize> {
+        let rows: UInt64Array = (0..(1 << 20) + 9).map(|row| RowId::new(row % 2, row).0).collect();
+        let values = RecordBatch::try_from_iter([("v", wrap(Arc::new(rows.clone())))]).unwrap();
+        let length = |change| match change {
+            Change::Update { rows, values, .. } => {
+                assert_eq!(values.column(0), &wrap(Arc::new(rows.clone())));
+                rows.len()
+            }
+            other => panic!("{other:?}"),
+        };
+        Change::update(rows, values).grouped().map_ok(length).try_collect().await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_scattered_update_is_copied_in_pieces_unless_it_is_nested() {
+        assert_eq!(piece_lengths(|column| column).await, [1 << 20, 9]);
+        let nest = |column| Arc::new(StructArray::try_from(vec![("a", column)]).unwrap()) as ArrayRef;
+        assert_eq!(piece_lengths(nest).await, [(1 << 20) + 9]);
+    }
+}
