@@ -43,7 +43,7 @@ def main() -> None:
         help="by default, the one that tests/run-servers installs",
     )
     parser.add_argument(
-        "--pinned-python", type=Path, default=target / "compare/pinned/bin/python"
+        "--tpch-python", type=Path, default=target / "compare/tpch/bin/python"
     )
     given = parser.parse_args()
     print("| job | Tarsia | compared with | ratio | goal |\n|---|--:|--:|--:|---|")
@@ -54,7 +54,7 @@ def main() -> None:
                 given.rows,
                 given.shrink,
                 given.minio,
-                given.pinned_python,
+                given.tpch_python,
             )
             for row in MEASUREMENTS[name](settings):
                 print(f"| {' | '.join(row)} |", flush=True)

@@ -10,7 +10,7 @@ class Settings:
     rows: int
     shrink: int
     minio: Path
-    pinned_python: Path
+    tpch_python: Path
 
     def size(self, full: int) -> int:
         """A size that a goal names, divided for a quick run."""

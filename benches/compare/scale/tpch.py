@@ -28,7 +28,7 @@ CHANGES = [
     "UPDATE customer SET c_acctbal = c_acctbal + 10",
     "UPDATE partsupp SET ps_availqty = ps_availqty + 5 WHERE ps_partkey % 10 = 0",
 ]
-# The queries come with DuckDB's extension, which exists only for the pinned DuckDB.
+# The queries come with DuckDB's extension, which exists only for an older DuckDB.
 PRINT_QUERIES = """
 import duckdb, importlib.metadata, json
 files = importlib.metadata.files("duckdb-extension-tpch")
@@ -61,7 +61,7 @@ def queries(settings: Settings) -> Iterator[Row]:
     subprocess.run(
         [generator, "parquet", "-q", "-s", factor, "-o", generated], check=True
     )
-    texts = subprocess.check_output([settings.pinned_python, "-c", PRINT_QUERIES])
+    texts = subprocess.check_output([settings.tpch_python, "-c", PRINT_QUERIES])
 
     db, peer = tarsia.connect(settings.directory / "db"), datafusion.SessionContext()
     oracle = duckdb.connect(config={"autoinstall_known_extensions": False})
