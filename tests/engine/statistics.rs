@@ -109,3 +109,14 @@ async fn a_column_that_was_never_committed_leaves_no_bounds_behind() {
     fixture.table.add_columns(&column(2)).await.unwrap();
     assert_eq!(fixture.scan().await.filter(col("c").eq(2)).count().await.unwrap(), 5);
 }
+
+#[tokio::test]
+async fn the_log_limits_the_distinct_values_of_integers_in_every_layer() {
+    let floats: ArrayRef = Arc::new(Float64Array::from(vec![1.0; 3]));
+    let rows = batch([("id", ints(4..7)), ("all", ints([i64::MIN, 0, i64::MAX])), ("float", floats)]);
+    let fixture = Fixture::with(rows, &[], cut(2, 1)).await;
+    let most = async || fixture.scan().await.columns(["float", "id", "all", "_rowid", "id"]).most_distinct();
+    assert_eq!(most().await.unwrap(), [None, Some(3), None, None, Some(3)]);
+    fixture.table.update(&[("id", constant(-3))], &col("id").eq(5)).await.unwrap();
+    assert_eq!(most().await.unwrap()[1], Some(10));
+}

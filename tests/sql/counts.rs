@@ -158,3 +158,19 @@ async fn the_provider_prunes_in_a_programs_own_context() {
     assert_eq!(found, [arrow::array::record_batch!(("id", Int64, [7]), ("v", Int64, [5])).unwrap()]);
     assert_eq!(db.read().0, 2);
 }
+
+#[tokio::test]
+async fn a_join_by_a_repeating_key_is_known_to_be_large_so_the_next_builds_on_its_other_side() {
+    let session = Session::new(Database::in_memory());
+    let tables = "CREATE TABLE customers AS SELECT value AS id FROM range(10);
+        CREATE TABLE orders AS SELECT value AS id, value % 10 AS customer FROM range(1000);
+        CREATE TABLE late AS SELECT value * 3 AS id FROM range(100)";
+    lines(&session, tables).await;
+    let query = "SELECT count(*), count(DISTINCT o.id) FROM customers c JOIN orders o ON c.id = customer
+        WHERE o.id IN (SELECT id FROM late)";
+    assert!(lines(&session, &format!("EXPLAIN {query}")).await.concat().contains("RightSemi"));
+    assert_eq!(lines(&session, query).await, ["100 100"]);
+    // The bounds allow 298 values, which is no answer.
+    lines(&session, "INSERT INTO late SELECT 3 FROM range(300)").await;
+    assert_eq!(lines(&session, "SELECT count(DISTINCT id) FROM late").await, ["100"]);
+}

@@ -33,6 +33,8 @@ const OVERSIZE: usize = 4;
 pub(crate) struct ScanExec {
     pub table: String,
     pub estimate: Estimate,
+    /// By column. Without it, a join is taken to be no larger than its smaller side.
+    most_distinct: Vec<Option<u64>>,
     scan: Scan,
     is_filtered: bool,
     limit: Option<usize>,
@@ -52,6 +54,7 @@ impl ScanExec {
         Ok(Self {
             table: table.into(),
             estimate: scan.estimate()?,
+            most_distinct: scan.most_distinct()?,
             scan,
             is_filtered,
             limit,
@@ -122,7 +125,12 @@ impl ExecutionPlan for ScanExec {
         } else {
             Precision::Inexact(if self.is_filtered { rows.div_ceil(5) } else { rows })
         };
-        Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(rows)))
+        let mut statistics = Statistics::new_unknown(&self.schema()).with_num_rows(rows);
+        for (column, most) in statistics.column_statistics.iter_mut().zip(&self.most_distinct) {
+            let most = most.filter(|&most| most <= self.estimate.rows);
+            column.distinct_count = most.map_or(Precision::Absent, |most| Precision::Inexact(most as usize));
+        }
+        Ok(Arc::new(statistics))
     }
 
     /// The filters only prune, so their senders are told that they still have to apply them.

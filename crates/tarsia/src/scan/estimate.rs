@@ -1,7 +1,7 @@
 //! Saying how much a scan would read.
 
 use crate::Result;
-use crate::format::Layer;
+use crate::format::{Bound, Layer, Stats};
 use foldhash::{HashMap, HashSet};
 
 use super::{Predicate, Scan};
@@ -46,5 +46,22 @@ impl Scan {
             reads.into_iter().for_each(|(path, bytes)| *files.entry(path).or_default() += bytes);
         }
         Ok(Estimate { partitions: partitions.len(), files: files.len(), rows, bytes: files.values().sum() })
+    }
+
+    /// For each column that the scan yields, the most distinct values other than NULL that it can have.
+    /// That is known for integers whose bounds are in the log, and nothing else is read.
+    pub fn most_distinct(&self) -> Result<Vec<Option<u64>>> {
+        let (columns, output) = self.output()?;
+        let most = |&source: &usize| {
+            let field = columns[source].field().filter(|field| field.unpacked_type().is_integer())?;
+            let shelves = self.snapshot.state.segments.shelves();
+            match shelves.map(|shelf| shelf.logged_stats(field)).reduce(Stats::union)?.range? {
+                (Bound::Number(least, _), Bound::Number(greatest, _)) => {
+                    u64::try_from(greatest.checked_sub(least)?).ok()?.checked_add(1)
+                }
+                _ => None,
+            }
+        };
+        Ok(output.sources.iter().map(most).collect())
     }
 }
