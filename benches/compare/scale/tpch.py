@@ -13,11 +13,10 @@ import pyarrow as pa
 
 import tarsia
 
-from ..workflows.timing import Row, faster, median_ms
+from ..workflows.timing import Row, faster, medians_in_turn
 from .isolated import failed
 from .settings import Settings
 
-RUNS = 3
 CHANGES = [
     "UPDATE lineitem SET l_discount = 0.06, l_shipmode = 'MAIL' WHERE l_partkey % 100 = 3",
     "UPDATE lineitem SET l_quantity = l_quantity + 1 WHERE l_suppkey % 50 = 1",
@@ -84,8 +83,10 @@ def queries(settings: Settings) -> Iterator[Row]:
             return failed(job, str(error))
         if not _agree(answer, pa.table(oracle.sql(text))):
             return failed(job, "the answer is not DuckDB's")
-        ours = median_ms(lambda _: db.sql(text).to_arrow(), RUNS)
-        return ours, median_ms(lambda _: peer.sql(text).collect(), RUNS)
+        ours, theirs = medians_in_turn(
+            [lambda _: db.sql(text).to_arrow(), lambda _: peer.sql(text).collect()], 1
+        )
+        return ours, theirs
 
     total, peer_total, timed = 0.0, 0.0, 0
     for number, text in json.loads(texts):
