@@ -8,7 +8,6 @@ use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DataFusionError, JoinType, Result, SharedResult};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
@@ -30,7 +29,7 @@ use tarsia::task::lock;
 use super::bucket::{Bucket, Size, Splitter};
 use super::context::{sized_like, unmetered};
 use super::pairs::Pairs;
-use super::{Budget, nearby, order};
+use super::{Budget, in_parallel, nearby, order};
 use crate::provider::{Batches, Supplied};
 
 /// The last of the physical optimizer's rules, since the others know only DataFusion's join.
@@ -97,20 +96,6 @@ impl Gauge {
         }
         Ok(stream::iter(read).boxed())
     }
-}
-
-/// Runs a piece of work for each partition, on threads of their own if there are several.
-async fn in_parallel<T: Send + 'static>(
-    work: impl ExactSizeIterator<Item = impl Future<Output = Result<T>> + Send + 'static>,
-) -> Result<Vec<T>> {
-    if work.len() == 1 {
-        return try_join_all(work).await;
-    }
-    let failed = |error| DataFusionError::ExecutionJoin(Box::new(error));
-    try_join_all(
-        work.map(|work| async move { SpawnedTask::spawn(work).join_unwind().await.map_err(failed)? }),
-    )
-    .await
 }
 
 async fn choose(join: Arc<HashJoinExec>, context: Arc<TaskContext>) -> Result<Chosen> {

@@ -16,9 +16,12 @@ mod widths;
 
 use std::sync::Arc;
 
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool};
 use datafusion::prelude::SessionConfig;
+use futures::future::try_join_all;
 pub(crate) use join::SpillJoins;
 pub(crate) use machine::available_memory;
 pub(crate) use pool::Pool;
@@ -83,4 +86,18 @@ impl Budget {
 pub(crate) fn sized_for(context: TaskContext, row_bytes: usize) -> Arc<TaskContext> {
     let config = Budget::of(context.memory_pool()).sized(context.session_config(), row_bytes);
     Arc::new(context.with_session_config(config))
+}
+
+/// Runs pieces of work, on threads of their own if there are several.
+async fn in_parallel<T: Send + 'static>(
+    work: impl ExactSizeIterator<Item = impl Future<Output = Result<T>> + Send + 'static>,
+) -> Result<Vec<T>> {
+    if work.len() == 1 {
+        return try_join_all(work).await;
+    }
+    let failed = |error| DataFusionError::ExecutionJoin(Box::new(error));
+    try_join_all(
+        work.map(|work| async move { SpawnedTask::spawn(work).join_unwind().await.map_err(failed)? }),
+    )
+    .await
 }

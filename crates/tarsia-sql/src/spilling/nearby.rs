@@ -4,16 +4,21 @@
 //! cache, shuffled keys cost a trip to memory each, in the build and in every column that is taken.
 //! Rows with equal keys keep their order, which is all that an inner join promises for this side.
 
-use arrow::array::{AsArray, Int64Array, RecordBatch, UInt32Array};
-use arrow::compute::{cast, max, min, take_record_batch};
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, ArrowPrimitiveType, AsArray, Int64Array, PrimitiveArray, RecordBatch, UInt32Array,
+    downcast_primitive_array,
+};
+use arrow::compute::{cast, concat, max, min, take};
 use arrow::datatypes::DataType;
-use datafusion::common::runtime::SpawnedTask;
-use datafusion::common::{DataFusionError, JoinType, NullEquality, Result};
+use datafusion::common::{JoinType, NullEquality, Result};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::bucket::Size;
+use super::in_parallel;
 use crate::provider::Batches;
 
 const LEAST_ROWS: usize = 3 << 20;
@@ -31,14 +36,15 @@ pub(super) fn key(join: &HashJoinExec, size: Size) -> Option<PhysicalExprRef> {
     let is_flat = |kind: &DataType| kind.is_primitive() || matches!(kind, DataType::Boolean | DataType::Utf8);
     let may_gain = (join.mode, *join.join_type()) == (PartitionMode::CollectLeft, JoinType::Inner)
         && join.null_equality() == NullEquality::NullEqualsNothing
-        && size.rows >= LEAST_ROWS
+        && (LEAST_ROWS..u32::MAX as usize).contains(&size.rows)
         && size.row_bytes() <= MOST_ROW_BYTES
         && schema.fields.iter().all(|field| is_flat(field.data_type()))
         && key.data_type(&schema).is_ok_and(|kind| kind.is_integer());
     may_gain.then(|| key.clone())
 }
 
-/// The same `rows` rows, band by band if the first batch's keys are dense and shuffled.
+/// The same `rows` rows. If the first batch's keys are dense and shuffled, they come band by band,
+/// and in one batch, which the join need not copy again.
 pub(super) async fn order(batches: Batches, key: PhysicalExprRef, rows: usize) -> Result<Batches> {
     let batches: Vec<_> = batches.try_collect().await?;
     let sample = batches.first().map(|first| keys(first, &key)).transpose()?;
@@ -46,50 +52,105 @@ pub(super) async fn order(batches: Batches, key: PhysicalExprRef, rows: usize) -
     if !(rows as u64 / 4..rows as u64 * MOST_SPREAD).contains(&spread) {
         return Ok(stream::iter(batches).map(Ok).boxed());
     }
-    let mut cutting = stream::iter(batches)
-        .map(|batch| {
-            let key = key.clone();
-            SpawnedTask::spawn(async move { cut(&batch, &key) }).join_unwind()
-        })
-        .buffered(2 * tarsia::task::cores());
-    let mut bands = vec![Vec::new(); BANDS];
-    while let Some(pieces) = cutting.next().await {
-        for (band, piece) in pieces.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?? {
-            bands[band].push(piece);
-        }
-    }
-    Ok(stream::iter(bands.into_iter().flatten()).map(Ok).boxed())
+    let (schema, bands) = (batches[0].schema(), Arc::new(Bands::of(&batches, &key, rows)?));
+    let arrange = |column: usize| {
+        let (bands, parts) =
+            (bands.clone(), batches.iter().map(|batch| batch.column(column).clone()).collect());
+        async move { bands.arrange(parts) }
+    };
+    let work: Vec<_> = (0..schema.fields.len()).map(arrange).collect();
+    drop(batches);
+    let ordered = RecordBatch::try_new(schema, in_parallel(work.into_iter()).await?)?;
+    Ok(stream::iter([Ok(ordered)]).boxed())
 }
 
 fn keys(batch: &RecordBatch, key: &PhysicalExprRef) -> Result<Int64Array> {
     Ok(cast(&key.evaluate(batch)?.into_array(batch.num_rows())?, &DataType::Int64)?.as_primitive().clone())
 }
 
-/// The batch's rows of each band that has some. A NULL key matches nothing, and may go to any.
-fn cut(batch: &RecordBatch, key: &PhysicalExprRef) -> Result<Vec<(usize, RecordBatch)>> {
-    let (keys, mut ends) = (keys(batch, key)?, [0; BANDS]);
-    let bands = || keys.values().iter().map(|key| (key >> BAND_BITS) as usize % BANDS);
-    bands().for_each(|band| ends[band] += 1);
-    let (counts, mut total, mut order) = (ends, 0, vec![0; keys.len()]);
-    ends.iter_mut().for_each(|end| (*end, total) = (total, total + *end));
-    for (band, row) in bands().zip(0..) {
-        order[ends[band]] = row;
-        ends[band] += 1;
+/// Where each row goes.
+struct Bands {
+    of_rows: Vec<u8>,
+    starts: [usize; BANDS],
+}
+
+impl Bands {
+    /// A NULL key matches nothing, and may go to any band.
+    fn of(batches: &[RecordBatch], key: &PhysicalExprRef, rows: usize) -> Result<Self> {
+        let (mut of_rows, mut starts, mut total) = (Vec::with_capacity(rows), [0; BANDS], 0);
+        for batch in batches {
+            of_rows.extend(keys(batch, key)?.values().iter().map(|key| (key >> BAND_BITS) as u8));
+        }
+        of_rows.iter().for_each(|&band| starts[usize::from(band)] += 1);
+        starts.iter_mut().for_each(|start| (*start, total) = (total, total + *start));
+        Ok(Self { of_rows, starts })
     }
-    let ordered = take_record_batch(batch, &UInt32Array::from(order))?;
-    let filled = (0..BANDS).filter(|&band| counts[band] > 0);
-    Ok(filled.map(|band| (band, ordered.slice(ends[band] - counts[band], counts[band]))).collect())
+
+    /// One column, given in parts.
+    fn arrange(&self, parts: Vec<ArrayRef>) -> Result<ArrayRef> {
+        let (first, has_nulls) = (parts[0].as_ref(), parts.iter().any(|part| part.null_count() > 0));
+        if first.data_type().is_primitive() && !has_nulls {
+            downcast_primitive_array!(first => return Ok(self.arrange_like(first, &parts)), _ => {})
+        }
+        let whole = concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+        drop(parts);
+        Ok(take(&whole, &UInt32Array::from(self.scatter(std::iter::once(0..whole.len() as u32))), None)?)
+    }
+
+    fn arrange_like<T: ArrowPrimitiveType>(&self, first: &PrimitiveArray<T>, parts: &[ArrayRef]) -> ArrayRef {
+        let values = self.scatter(parts.iter().map(|part| part.as_primitive::<T>().values().iter().copied()));
+        Arc::new(PrimitiveArray::<T>::new(values.into(), None).with_data_type(first.data_type().clone()))
+    }
+
+    fn scatter<T: Copy + Default>(
+        &self,
+        parts: impl IntoIterator<Item: ExactSizeIterator<Item = T>>,
+    ) -> Vec<T> {
+        let (mut out, mut ends, mut done) = (vec![T::default(); self.of_rows.len()], self.starts, 0);
+        for part in parts {
+            let bands = &self.of_rows[done..][..part.len()];
+            for (value, &band) in part.zip(bands) {
+                out[ends[usize::from(band)]] = value;
+                ends[usize::from(band)] += 1;
+            }
+            done += bands.len();
+        }
+        out
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
+    use arrow::array::{BooleanArray, StringArray, TimestampSecondArray};
+    use arrow::compute::take_record_batch;
     use datafusion::physical_expr::expressions::Column;
     use datafusion::physical_plan::joins::HashJoinExecBuilder;
 
     use super::*;
     use crate::provider::Supplied;
+
+    #[tokio::test]
+    async fn every_kind_of_column_follows_its_key_and_equal_keys_keep_their_order() {
+        let (rows, band_of) = (1000, |row: u32| i64::from(row * 7 % 5) - 2);
+        let of_rows = || 0..rows;
+        let times = TimestampSecondArray::from_iter_values(of_rows().map(i64::from)).with_timezone("+02:00");
+        let columns: [(_, ArrayRef); _] = [
+            ("k", Arc::new(Int64Array::from_iter_values(of_rows().map(|row| band_of(row) << BAND_BITS)))),
+            ("time", Arc::new(times)),
+            ("some", Arc::new(UInt32Array::from_iter(of_rows().map(|row| (row != 700).then_some(row))))),
+            ("flag", Arc::new(BooleanArray::from_iter(of_rows().map(|row| Some(row % 3 == 0))))),
+            ("text", Arc::new(StringArray::from_iter_values(of_rows().map(|row| row.to_string())))),
+        ];
+        let all = RecordBatch::try_from_iter(columns).unwrap();
+        let parts = [all.slice(0, 301), all.slice(301, 0), all.slice(301, 699)];
+        let key = Arc::new(Column::new("k", 0));
+        let ordered = order(stream::iter(parts).map(Ok).boxed(), key, 1 << 20).await.unwrap();
+        let ordered: Vec<_> = ordered.try_collect().await.unwrap();
+
+        let mut expected: Vec<_> = of_rows().collect();
+        expected.sort_by_key(|&row| band_of(row) as u8);
+        assert_eq!(ordered, [take_record_batch(&all, &UInt32Array::from(expected)).unwrap()]);
+    }
 
     #[test]
     fn a_join_whose_nulls_match_keeps_its_order() {
