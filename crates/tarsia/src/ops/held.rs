@@ -4,6 +4,9 @@ use arrow::array::ArrayRef;
 
 use crate::{Options, Result, arrays};
 
+/// From so many consecutive rows on, copying runs beats copying rows.
+const LONG_RUN: usize = 64;
+
 /// A batch, and a row in it.
 pub(super) type Place = (usize, usize);
 
@@ -50,12 +53,15 @@ impl Held {
     }
 
     pub fn gather(&self, places: &[Place]) -> Result<Vec<ArrayRef>> {
-        let run = places
-            .first()
-            .filter(|&&(batch, row)| places.iter().zip(row..).all(|(place, row)| *place == (batch, row)));
-        let gather = |batches: &Vec<ArrayRef>| match run {
-            Some(&(batch, row)) => Ok(batches[batch].slice(row, places.len())),
-            None => Ok(arrow::compute::interleave(
+        let runs: Vec<_> =
+            places.chunk_by(|a, b| (a.0, a.1 + 1) == *b).take(places.len() / LONG_RUN + 1).collect();
+        let are_long = !runs.is_empty() && runs.iter().map(|run| run.len()).sum::<usize>() == places.len();
+        let gather = |batches: &Vec<ArrayRef>| match are_long {
+            true => {
+                let slice = |run: &&[Place]| batches[run[0].0].slice(run[0].1, run.len());
+                arrays::concat(&runs.iter().map(slice).collect::<Vec<_>>())
+            }
+            false => Ok(arrow::compute::interleave(
                 &batches.iter().map(AsRef::as_ref).collect::<Vec<_>>(),
                 places,
             )?),

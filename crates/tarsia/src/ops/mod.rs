@@ -3,6 +3,7 @@
 mod alter;
 mod append;
 pub(crate) mod backfill;
+mod cells;
 pub(crate) mod change;
 mod create;
 mod delete;

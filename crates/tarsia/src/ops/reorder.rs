@@ -13,6 +13,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use super::append::pieces;
+use super::cells::{Cell, Cells};
 use super::held::{Held, Place};
 use crate::file::Staging;
 use crate::format::{Field, FieldId, Layer, Segment, SegmentId};
@@ -26,9 +27,6 @@ const LEAST_BLOCK_BYTES: usize = 16 << 10;
 
 /// A segment's number among those changed, a position in it, and the row of the change that names it.
 pub(super) type Claim = (u32, u32, u32);
-
-/// A position, and the batch and row that hold its new values.
-type Cell = (u32, u32, u32);
 
 /// A segment's number, some ascending positions, and their values.
 type Sorted = (usize, Vec<u32>, Vec<ArrayRef>);
@@ -48,7 +46,7 @@ pub(super) struct Reorder {
 /// One segment's rows.
 #[derive(Clone, Default)]
 struct Share {
-    cells: Vec<Cell>,
+    cells: Cells,
     /// With their first positions. The last column of a block has them all.
     blocks: Vec<(u32, Spilled)>,
     spilled_rows: usize,
@@ -76,13 +74,12 @@ impl Reorder {
                 rows.len(),
             );
             let inside = claims.split_off(..claims.partition_point(|claim| (claim.2 as usize) < rows.end));
-            for run in inside.unwrap_or_default().chunk_by(|a, b| a.0 == b.0) {
-                let number = run[0].0 as usize;
+            for run in inside.unwrap_or_default().chunk_by(|a, b| (a.0, a.2 + 1) == (b.0, b.2)) {
+                let (number, row) = (run[0].0 as usize, run[0].2 as usize - rows.start);
                 if self.shares.len() <= number {
                     self.shares.resize(number + 1, Share::default());
                 }
-                let cell = |&(_, position, row): &Claim| (position, batch as u32, row - rows.start as u32);
-                self.shares[number].cells.extend(run.iter().map(cell));
+                self.shares[number].cells.push((batch, row), run.iter().map(|claim| claim.1));
             }
         }
         Ok(())
@@ -154,8 +151,7 @@ impl Reorder {
         let positions = positions[0].as_primitive::<UInt32Type>().values();
         let rows = positions.partition_point(|&position| position < end);
         let batch = self.held.push(values.iter().map(|column| column.slice(0, rows)).collect(), rows);
-        let cells = positions[..rows].iter().zip(0..).map(|(&position, row)| (position, batch as u32, row));
-        self.shares[number].cells.extend(cells);
+        self.shares[number].cells.push((batch, 0), positions[..rows].iter().copied());
         block.slice(rows, block.num_rows() - rows)
     }
 
@@ -186,10 +182,10 @@ impl Reorder {
         let (held, ahead) = (Arc::new(std::mem::take(&mut self.held)), 2 * task::cores());
         let take =
             |&number: &usize| (number, segments[number].rows, std::mem::take(&mut self.shares[number].cells));
-        let shares: Vec<_> = numbers.iter().map(take).filter(|(_, _, cells)| !cells.is_empty()).collect();
+        let shares: Vec<_> = numbers.iter().map(take).filter(|(_, _, cells)| cells.len() > 0).collect();
         let sorted =
             task::map_ordered(stream::iter(shares).map(Ok), ahead, move |(number, rows, cells)| async move {
-                let cells = Arc::new(sort(cells, rows));
+                let cells = Arc::new(cells.sorted(rows));
                 let starts = (0..cells.len()).step_by(step);
                 Ok(stream::iter(starts.map(move |start| Ok((number, cells.clone(), start)))))
             });
@@ -211,26 +207,4 @@ struct Output<'a> {
     /// By number, as are the shapes.
     segments: &'a [Arc<Segment>],
     shapes: Vec<Shape>,
-}
-
-/// Orders cells by their positions, which are distinct and below `rows`.
-fn sort(mut cells: Vec<Cell>, rows: u32) -> Vec<Cell> {
-    if cells.is_sorted_by_key(|cell| cell.0) {
-        return cells;
-    } else if cells.len() < rows as usize / 16 {
-        cells.sort_unstable_by_key(|cell| cell.0);
-        return cells;
-    }
-    const NONE: (u32, u32) = (u32::MAX, 0);
-    let mut by_position = vec![NONE; rows as usize];
-    for (position, batch, row) in cells.drain(..) {
-        by_position[position as usize] = (batch, row);
-    }
-    cells.extend(
-        (0..)
-            .zip(by_position)
-            .filter(|(_, place)| *place != NONE)
-            .map(|(position, (batch, row))| (position, batch, row)),
-    );
-    cells
 }
