@@ -19,18 +19,21 @@ const LARGE_BYTES: u64 = 16 << 20;
 /// How much is copied from a large file before it is mapped, and the least that a range counts for.
 const COPIED_BYTES: u64 = 1 << 20;
 const RANGE_BYTES: u64 = 4 << 10;
+/// Less is unmapped sooner than it is handed to another thread.
+const SLOW_UNMAP_BYTES: usize = 1 << 20;
 
 pub(super) fn open(file: Copied) -> Result<Arc<dyn Source>> {
     Ok(match file.size {
         ..MAP_FROM_BYTES => Arc::new(file.copy(&file.open()?, &(0..file.size))?),
-        MAP_FROM_BYTES..LARGE_BYTES => Arc::new(Bytes::from_owner(map(&file)?)),
+        MAP_FROM_BYTES..LARGE_BYTES => Arc::new(map(&file)?),
         _ => Arc::new(Large { file, mapped: OnceCell::new(), asked: 0.into() }),
     })
 }
 
-fn map(file: &Copied) -> Result<memmap2::Mmap> {
+fn map(file: &Copied) -> Result<Bytes> {
     // SAFETY: a table's files never change once written, and a mapping outlives deletion.
-    unsafe { memmap2::Mmap::map(&file.open()?) }.map_err(|error| failed(&file.path, error))
+    let mapping = unsafe { memmap2::Mmap::map(&file.open()?) }.map_err(|error| failed(&file.path, error))?;
+    Ok(Bytes::from_owner(Mapping(Some(mapping))))
 }
 
 /// A few reads from a large file lie far apart, where touching a mapping costs more than a copy.
@@ -48,8 +51,7 @@ impl Source for Large {
         if is_small && self.asked.fetch_add(cost, Ordering::Relaxed) + cost <= COPIED_BYTES {
             return self.file.read(ranges).await;
         }
-        let map = || async { map(&self.file).map(|mapping| Bytes::from_owner(Mapping(Some(mapping)))) };
-        self.mapped.get_or_try_init(map).await?.read(ranges).await
+        self.mapped.get_or_try_init(|| async { map(&self.file) }).await?.read(ranges).await
     }
 }
 
@@ -64,10 +66,10 @@ impl AsRef<[u8]> for Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        if let Some(mapping) = self.0.take()
+        if let Some(mapping) = self.0.take_if(|mapping| mapping.len() >= SLOW_UNMAP_BYTES)
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            runtime.spawn_blocking(move || drop(mapping));
+            runtime.spawn(async move { drop(mapping) });
         }
     }
 }
