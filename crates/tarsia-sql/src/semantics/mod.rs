@@ -12,6 +12,7 @@ mod order;
 mod overflow;
 mod rewrite;
 mod subqueries;
+mod sums;
 mod timestamps;
 mod types;
 
