@@ -6,7 +6,7 @@ use arrow::array::timezone::Tz;
 use arrow::array::{AsArray, Int64Array};
 use arrow::compute::cast as cast_array;
 use arrow::datatypes::{DataType, FieldRef, Int64Type};
-use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
+use datafusion::common::{DFSchema, Result, ScalarValue, exec_err, plan_err};
 use datafusion::functions::{datetime, math, unicode};
 use datafusion::functions_nested::expr_fn::{array_concat, array_to_string, make_array};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawScalarExpr};
@@ -17,12 +17,14 @@ use datafusion::logical_expr::{
 
 use super::functions::check_pattern;
 
-pub(super) fn all() -> [ScalarUDF; 4] {
+pub(super) fn all() -> [ScalarUDF; 6] {
     [
         Amended::of(math::floor(), Amendment::KeepsIntegers),
         Amended::of(math::ceil(), Amendment::KeepsIntegers),
         Amended::of(unicode::substr(), Amendment::CountsFromEnd),
         Amended::of(datetime::to_char(), Amendment::ChecksPattern),
+        Amended::of(unicode::lpad(), Amendment::BoundsLength),
+        Amended::of(unicode::rpad(), Amendment::BoundsLength),
     ]
 }
 
@@ -33,6 +35,8 @@ enum Amendment {
     /// For a negative start. Zero, and a start before the first letter, are the first letter.
     CountsFromEnd,
     ChecksPattern,
+    /// DataFusion reserves the sum of the lengths unchecked, and takes a negative one for huge.
+    BoundsLength,
 }
 
 /// It has no `preimage`: the range that DataFusion puts for `floor(x) = 999` can overflow a decimal.
@@ -93,6 +97,7 @@ impl ScalarUDFImpl for Amended {
             (Amendment::CountsFromEnd, [text, start, ..]) => {
                 *start = from_front(text, start, call.number_rows)?
             }
+            (Amendment::BoundsLength, [_, lengths, ..]) => *lengths = bounded(lengths, call.number_rows)?,
             // A duration's format is a word.
             (Amendment::ChecksPattern, [time, patterns])
                 if !matches!(time.data_type(), DataType::Duration(_)) =>
@@ -117,6 +122,16 @@ fn from_front(texts: &ColumnarValue, starts: &ColumnarValue, rows: usize) -> Res
     let places: Int64Array =
         texts.as_string_view().iter().zip(starts.as_primitive::<Int64Type>()).map(place).collect();
     Ok(ColumnarValue::Array(Arc::new(places)))
+}
+
+fn bounded(lengths: &ColumnarValue, rows: usize) -> Result<ColumnarValue> {
+    let all = cast_array(&lengths.to_array(rows)?, &DataType::Int64)?;
+    let all: Int64Array = all.as_primitive::<Int64Type>().unary(|length| length.max(0));
+    match (all.iter().flatten().fold(0, i64::saturating_add), lengths) {
+        (total @ 0x8000_0000.., _) => exec_err!("padding would make {total} characters at once, over 2 GiB"),
+        (_, ColumnarValue::Scalar(_)) => Ok(lengths.clone()),
+        _ => Ok(ColumnarValue::Array(Arc::new(all))),
+    }
 }
 
 /// Calls that are planned as others, by the types of their arguments.
