@@ -153,6 +153,7 @@ impl Rows {
         match self {
             Self::Range(range) => Self::from_bits(range.start, keep),
             _ if simd::count(keep) == self.len() => self.clone(),
+            Self::Mask { start, bits, .. } => Self::from_bits(*start, &simd::expand_bits(keep, bits)),
             _ => {
                 let mut kept = Vec::<u32>::new();
                 simd::compress(self.to_buffer().inner(), keep, &mut kept);
@@ -229,24 +230,28 @@ impl Rows {
     /// Which of some ascending positions inside the span are among ours: their indices here, and there.
     pub fn find(&self, positions: &[u32]) -> (Vec<u32>, Vec<u32>) {
         let Self::Mask { start, bits, .. } = self else { return common(&self.to_buffer(), positions) };
-        vectorized(|| {
-            let (mut words, mut count) = (vec![(0, 0); bits.len() / 64 + 1], 0);
-            for (slot, word) in words.iter_mut().zip(bits.bit_chunks().iter_padded()) {
-                *slot = (word, count);
-                count += word.count_ones();
-            }
-            // Every position is written, and the next one overwrites it if it is not ours, so nothing branches.
-            let (mut here, mut there, mut found) = (vec![0; positions.len()], vec![0; positions.len()], 0);
-            for (index, at) in positions.iter().map(|position| position - start).enumerate() {
-                let (word, before) = words[at as usize / 64];
-                (here[found], there[found]) =
-                    (before + (word & ((1 << (at % 64)) - 1)).count_ones(), index as u32);
-                found += (word >> (at % 64) & 1) as usize;
-            }
-            here.truncate(found);
-            there.truncate(found);
-            (here, there)
-        })
+        vectorized(
+            #[inline(always)]
+            || {
+                let (mut words, mut count) = (vec![(0, 0); bits.len() / 64 + 1], 0);
+                for (slot, word) in words.iter_mut().zip(bits.bit_chunks().iter_padded()) {
+                    *slot = (word, count);
+                    count += word.count_ones();
+                }
+                // Every position is written, and the next one overwrites it if it is not ours, so nothing branches.
+                let (mut here, mut there, mut found) =
+                    (vec![0; positions.len()], vec![0; positions.len()], 0);
+                for (index, at) in positions.iter().map(|position| position - start).enumerate() {
+                    let (word, before) = words[at as usize / 64];
+                    (here[found], there[found]) =
+                        (before + (word & ((1 << (at % 64)) - 1)).count_ones(), index as u32);
+                    found += (word >> (at % 64) & 1) as usize;
+                }
+                here.truncate(found);
+                there.truncate(found);
+                (here, there)
+            },
+        )
     }
 
     /// The values of `array` at these positions.

@@ -12,7 +12,8 @@ pub(crate) fn has_avx2() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2") && is_x86_feature_detected!("popcnt")
 }
 
-/// Runs `work` compiled for AVX2, if the processor has it. That holds for what inlines into `work`.
+/// Runs `work` compiled for AVX2, if the processor has it. That holds only for what is inlined, so a
+/// closure of more than a line or two needs `#[inline(always)]`.
 #[inline(always)]
 pub(crate) fn vectorized<T>(work: impl FnOnce() -> T) -> T {
     #[cfg(target_arch = "x86_64")]
@@ -72,6 +73,17 @@ pub(crate) fn compress_bits(bits: &BooleanBuffer, keep: &BooleanBuffer) -> Boole
         return unsafe { avx2::compress_bits(bits, keep) };
     }
     keep.set_indices().map(|index| bits.value(index)).collect()
+}
+
+/// The inverse: each set bit of `places` is replaced by the next of `bits`.
+pub(crate) fn expand_bits(bits: &BooleanBuffer, places: &BooleanBuffer) -> BooleanBuffer {
+    #[cfg(target_arch = "x86_64")]
+    if has_avx2() {
+        // SAFETY: the processor has the features.
+        return unsafe { avx2::expand_bits(bits, places) };
+    }
+    let mut bits = bits.iter();
+    places.iter().map(|is_place| is_place && bits.next() == Some(true)).collect()
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -170,6 +182,19 @@ mod avx2 {
         }
         BooleanBuffer::new(words.into(), 0, len)
     }
+
+    #[target_feature(enable = "bmi2,popcnt")]
+    pub fn expand_bits(bits: &BooleanBuffer, places: &BooleanBuffer) -> BooleanBuffer {
+        let source: Vec<u64> = bits.bit_chunks().iter_padded().chain([0]).collect();
+        let (mut words, mut used) = (Vec::with_capacity(places.len() / 64 + 1), 0);
+        for places in places.bit_chunks().iter_padded() {
+            let next =
+                (u128::from(source[used / 64 + 1]) << 64 | u128::from(source[used / 64])) >> (used % 64);
+            words.push(_pdep_u64(next as u64, places));
+            used += places.count_ones() as usize;
+        }
+        BooleanBuffer::new(words.into(), 0, places.len())
+    }
 }
 
 #[cfg(test)]
@@ -194,6 +219,7 @@ mod tests {
                 compress_bits(&other, &bits),
                 bits.set_indices().map(|index| other.value(index)).collect()
             );
+            assert_eq!(expand_bits(&compress_bits(&other, &bits), &bits), &other & &bits);
         }
     }
 

@@ -26,7 +26,7 @@ const LEAST_ROWS: usize = 3 << 20;
 const MOST_ROW_BYTES: usize = 64;
 /// Keys that differ only in so many low bits go together.
 const BAND_BITS: u32 = 18;
-const BANDS: usize = 256;
+const BANDS: usize = 1 << u8::BITS;
 /// With more possible keys to a row, the join uses a hash table, which no order helps.
 const MOST_SPREAD: u64 = 6;
 
@@ -89,7 +89,7 @@ impl Bands {
     /// One column, given in parts.
     fn arrange(&self, parts: Vec<ArrayRef>) -> Result<ArrayRef> {
         let (first, has_nulls) = (parts[0].as_ref(), parts.iter().any(|part| part.null_count() > 0));
-        if first.data_type().is_primitive() && !has_nulls {
+        if !has_nulls {
             downcast_primitive_array!(first => return Ok(self.arrange_like(first, &parts)), _ => {})
         }
         let whole = concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;

@@ -37,9 +37,11 @@ struct Values {
 }
 
 pub(super) fn decode(data_type: &DataType, chunk: &Chunk, leaf: &Selected) -> Result<ArrayRef> {
-    // The wanted rows' share of the chunk's bytes, less its offsets, and a little to spare.
+    // The wanted rows' share of the chunk's bytes, less its offsets. Some rows are longer than the
+    // mean half the time, and growing would copy them all, so they get room to spare.
     let all_bytes = (chunk.decoded_bytes.saturating_sub(4 * u64::from(chunk.rows)) as usize).min(GROUP_BYTES);
-    let expected_bytes = all_bytes * row_count(&leaf.parts) / chunk.rows.max(1) as usize + 64;
+    let share = all_bytes * row_count(&leaf.parts) / chunk.rows.max(1) as usize;
+    let expected_bytes = all_bytes.min(share + share / 16) + 64;
     let Values { offsets, data, nulls, known_ascii } = match (chunk.encoding, &leaf.head) {
         (Encoding::Dictionary, Some(dictionary)) => from_dictionary(dictionary, &leaf.parts, expected_bytes)?,
         (Encoding::Lengths | Encoding::Lists, Some(lengths)) => {
@@ -204,7 +206,9 @@ fn copy_rows(part: &Part, bytes: &[u8], starts: Starts, offsets: &mut Vec<i32>, 
         && left_out * VERY_LONG_RUN > rows.len()
     {
         starts.extend_offsets(0..part.rows.len(), offsets);
-        return copy_short_rows(bytes, length, bits, data);
+        let copy =
+            if length <= SHORT / 2 { copy_short_rows::<{ SHORT / 2 }> } else { copy_short_rows::<SHORT> };
+        return copy(bytes, length, bits, data);
     } else if left_out * LONG_RUN <= rows.len() {
         let (skipped, is_steady) = (starts.of(first), matches!(starts, Starts::Steady(_)));
         if is_steady {
@@ -240,25 +244,28 @@ fn copy_rows(part: &Part, bytes: &[u8], starts: Starts, offsets: &mut Vec<i32>, 
     }
 }
 
-/// Appends the rows whose bit is set. Every row is copied, and the next overwrites one that is not
-/// wanted, so nothing branches.
-fn copy_short_rows(bytes: &[u8], length: usize, keep: &BooleanBuffer, data: &mut Vec<u8>) {
-    // So many rows have `SHORT` bytes from their start, in whole words of `keep`.
-    let roomy = bytes.len().checked_sub(SHORT).and_then(|room| room.checked_div(length)).unwrap_or(0);
+/// Appends the rows whose bit is set. Every row is copied as `N` bytes, and the next overwrites
+/// what is not wanted, so nothing branches.
+fn copy_short_rows<const N: usize>(bytes: &[u8], length: usize, keep: &BooleanBuffer, data: &mut Vec<u8>) {
+    // So many rows have `N` bytes from their start, in whole words of `keep`.
+    let roomy = bytes.len().checked_sub(N).and_then(|room| room.checked_div(length)).unwrap_or(0);
     let (words, kept) = (roomy.min(keep.len()) / 64, simd::count(keep) * length);
-    data.reserve(kept + SHORT);
+    data.reserve(kept + N);
     let (source, target) = (bytes.as_ptr(), data.spare_capacity_mut().as_mut_ptr().cast::<u8>());
-    let added = vectorized(move || {
-        let (mut start, mut end) = (0, 0);
-        for word in keep.bit_chunks().iter().take(words) {
-            for bit in 0..64 {
-                // SAFETY: the row is one of the roomy ones, and `end` is at most `kept`.
-                unsafe { target.add(end).copy_from_nonoverlapping(source.add(start), SHORT) };
-                (start, end) = (start + length, end + length * (word >> bit & 1) as usize);
+    let added = vectorized(
+        #[inline(always)]
+        move || {
+            let (mut start, mut end) = (0, 0);
+            for word in keep.bit_chunks().iter().take(words) {
+                for bit in 0..64 {
+                    // SAFETY: the row is one of the roomy ones, and `end` is at most `kept`.
+                    unsafe { target.add(end).copy_from_nonoverlapping(source.add(start), N) };
+                    (start, end) = (start + length, end + length * (word >> bit & 1) as usize);
+                }
             }
-        }
-        end
-    });
+            end
+        },
+    );
     // SAFETY: the copies have covered that many bytes.
     unsafe { data.set_len(data.len() + added) };
     for row in (64 * words..keep.len()).filter(|&row| keep.value(row)) {
@@ -271,21 +278,24 @@ fn copy_values(bytes: &[u8], starts: impl Iterator<Item = usize>, offsets: &[i32
     let length = |from: i32, to: i32| to.wrapping_sub(from) as u32 as usize;
     data.reserve(length(offsets[0], offsets[offsets.len() - 1]) + SHORT);
     let room = data.spare_capacity_mut();
-    let added = vectorized(move || {
-        let mut end = 0;
-        for (start, pair) in starts.zip(offsets.windows(2)) {
-            // A fixed-size copy is one instruction, and the next overwrites its excess.
-            let (length, short) = (length(pair[0], pair[1]), bytes[start..].first_chunk::<SHORT>());
-            if let Some(short) = short {
-                room[end..][..SHORT].write_copy_of_slice(short);
+    let added = vectorized(
+        #[inline(always)]
+        move || {
+            let mut end = 0;
+            for (start, pair) in starts.zip(offsets.windows(2)) {
+                // A fixed-size copy is one instruction, and the next overwrites its excess.
+                let (length, short) = (length(pair[0], pair[1]), bytes[start..].first_chunk::<SHORT>());
+                if let Some(short) = short {
+                    room[end..][..SHORT].write_copy_of_slice(short);
+                }
+                if short.is_none() || length > SHORT {
+                    room[end..][..length].write_copy_of_slice(&bytes[start..][..length]);
+                }
+                end += length;
             }
-            if short.is_none() || length > SHORT {
-                room[end..][..length].write_copy_of_slice(&bytes[start..][..length]);
-            }
-            end += length;
-        }
-        end
-    });
+            end
+        },
+    );
     // SAFETY: the copies have covered that many bytes.
     unsafe { data.set_len(data.len() + added) };
 }
@@ -391,7 +401,7 @@ mod tests {
                 BooleanBuffer::collect_bool(offset + rows, |_| rng.u8(..) <= share).slice(offset, rows);
             let bytes: Vec<_> = (0..rows * length).map(|_| rng.u8(..)).collect();
             let mut data = vec![7];
-            copy_short_rows(&bytes, length, &keep, &mut data);
+            copy_short_rows::<SHORT>(&bytes, length, &keep, &mut data);
             let kept = keep.set_indices().flat_map(|row| &bytes[row * length..][..length]);
             assert!(data.iter().eq([&7].into_iter().chain(kept)), "{rows} rows of {length} bytes");
         }
