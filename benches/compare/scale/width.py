@@ -1,16 +1,17 @@
 """A few columns out of very many."""
 
+import itertools
 from collections.abc import Callable, Iterator
 
 import tarsia
 
 from ..shapes import wide_table
-from ..workflows.timing import Row, median_ms, within
+from ..workflows.timing import Row, medians_in_turn, within
 from .settings import Settings
 
 FEW, MANY = 100, 10_000
 ROWS = 20_000
-RUNS = 21
+RUNS = 5
 READ = ["id", "c1", "c20", "c50", "c99"]
 SOURCE = wide_table(200, [1])
 
@@ -45,11 +46,12 @@ def many_columns(settings: Settings) -> Iterator[Row]:
         db.register("s", SOURCE)
         return db
 
-    def cost(job: Job, db: tarsia.Database) -> float:
-        return median_ms(lambda run: job(db, run), RUNS)
+    def step(job: Job, db: tarsia.Database) -> Callable[[int], object]:
+        runs = itertools.count()
+        return lambda _: job(db, next(runs))
 
     many = max(settings.size(MANY), 2 * FEW)
     narrow, wide = database(FEW), database(many)
     for name, job in JOBS.items():
-        ours, few = cost(job, wide), cost(job, narrow)
+        ours, few = medians_in_turn([step(job, wide), step(job, narrow)], RUNS)
         yield within(f"{name}, {many:,} columns", ours, few, "ms", 2, f"{FEW} columns")

@@ -129,7 +129,7 @@ fn bounded(lengths: &ColumnarValue, rows: usize) -> Result<ColumnarValue> {
     let all: Int64Array = all.as_primitive::<Int64Type>().unary(|length| length.max(0));
     match (all.iter().flatten().fold(0, i64::saturating_add), lengths) {
         (total @ 0x8000_0000.., _) => exec_err!("padding would make {total} characters at once, over 2 GiB"),
-        (_, ColumnarValue::Scalar(_)) => Ok(lengths.clone()),
+        (_, ColumnarValue::Scalar(_)) if rows > 0 => Ok(ScalarValue::try_from_array(&all, 0)?.into()),
         _ => Ok(ColumnarValue::Array(Arc::new(all))),
     }
 }
