@@ -21,12 +21,12 @@ use super::bucket::Size;
 use super::in_parallel;
 use crate::provider::Batches;
 
-const LEAST_ROWS: usize = 3 << 20;
+const LEAST_ROWS: usize = 1 << 20;
 /// Copying a wider row costs more than fetching it from afar.
 const MOST_ROW_BYTES: usize = 64;
-/// Keys that differ only in so many low bits go together.
-const BAND_BITS: u32 = 18;
 const BANDS: usize = 1 << u8::BITS;
+/// Keys that differ only in so many low bits, or more, go together. Their rows fit a core's own cache.
+const LEAST_BAND_BITS: u32 = 14;
 /// With more possible keys to a row, the join uses a hash table, which no order helps.
 const MOST_SPREAD: u64 = 6;
 
@@ -52,7 +52,8 @@ pub(super) async fn order(batches: Batches, key: PhysicalExprRef, rows: usize) -
     if !(rows as u64 / 4..rows as u64 * MOST_SPREAD).contains(&spread) {
         return Ok(stream::iter(batches).map(Ok).boxed());
     }
-    let (schema, bands) = (batches[0].schema(), Arc::new(Bands::of(&batches, &key, rows)?));
+    let band_bits = (spread / BANDS as u64).bit_width().max(LEAST_BAND_BITS);
+    let (schema, bands) = (batches[0].schema(), Arc::new(Bands::of(&batches, &key, rows, band_bits)?));
     let arrange = |column: usize| {
         let (bands, parts) =
             (bands.clone(), batches.iter().map(|batch| batch.column(column).clone()).collect());
@@ -76,10 +77,10 @@ struct Bands {
 
 impl Bands {
     /// A NULL key matches nothing, and may go to any band.
-    fn of(batches: &[RecordBatch], key: &PhysicalExprRef, rows: usize) -> Result<Self> {
+    fn of(batches: &[RecordBatch], key: &PhysicalExprRef, rows: usize, band_bits: u32) -> Result<Self> {
         let (mut of_rows, mut starts, mut total) = (Vec::with_capacity(rows), [0; BANDS], 0);
         for batch in batches {
-            of_rows.extend(keys(batch, key)?.values().iter().map(|key| (key >> BAND_BITS) as u8));
+            of_rows.extend(keys(batch, key)?.values().iter().map(|key| (key >> band_bits) as u8));
         }
         of_rows.iter().for_each(|&band| starts[usize::from(band)] += 1);
         starts.iter_mut().for_each(|start| (*start, total) = (total, total + *start));
@@ -135,7 +136,10 @@ mod tests {
         let of_rows = || 0..rows;
         let times = TimestampSecondArray::from_iter_values(of_rows().map(i64::from)).with_timezone("+02:00");
         let columns: [(_, ArrayRef); _] = [
-            ("k", Arc::new(Int64Array::from_iter_values(of_rows().map(|row| band_of(row) << BAND_BITS)))),
+            (
+                "k",
+                Arc::new(Int64Array::from_iter_values(of_rows().map(|row| band_of(row) << LEAST_BAND_BITS))),
+            ),
             ("time", Arc::new(times)),
             ("some", Arc::new(UInt32Array::from_iter(of_rows().map(|row| (row != 700).then_some(row))))),
             ("flag", Arc::new(BooleanArray::from_iter(of_rows().map(|row| Some(row % 3 == 0))))),
@@ -144,7 +148,7 @@ mod tests {
         let all = RecordBatch::try_from_iter(columns).unwrap();
         let parts = [all.slice(0, 301), all.slice(301, 0), all.slice(301, 699)];
         let key = Arc::new(Column::new("k", 0));
-        let ordered = order(stream::iter(parts).map(Ok).boxed(), key, 1 << 20).await.unwrap();
+        let ordered = order(stream::iter(parts).map(Ok).boxed(), key, 1 << 16).await.unwrap();
         let ordered: Vec<_> = ordered.try_collect().await.unwrap();
 
         let mut expected: Vec<_> = of_rows().collect();
