@@ -206,9 +206,7 @@ fn copy_rows(part: &Part, bytes: &[u8], starts: Starts, offsets: &mut Vec<i32>, 
         && left_out * VERY_LONG_RUN > rows.len()
     {
         starts.extend_offsets(0..part.rows.len(), offsets);
-        let copy =
-            if length <= SHORT / 2 { copy_short_rows::<{ SHORT / 2 }> } else { copy_short_rows::<SHORT> };
-        return copy(bytes, length, bits, data);
+        return copy_short_rows(bytes, length, bits, data);
     } else if left_out * LONG_RUN <= rows.len() {
         let (skipped, is_steady) = (starts.of(first), matches!(starts, Starts::Steady(_)));
         if is_steady {
@@ -244,9 +242,14 @@ fn copy_rows(part: &Part, bytes: &[u8], starts: Starts, offsets: &mut Vec<i32>, 
     }
 }
 
-/// Appends the rows whose bit is set. Every row is copied as `N` bytes, and the next overwrites
-/// what is not wanted, so nothing branches.
-fn copy_short_rows<const N: usize>(bytes: &[u8], length: usize, keep: &BooleanBuffer, data: &mut Vec<u8>) {
+/// Appends the rows whose bit is set.
+fn copy_short_rows(bytes: &[u8], length: usize, keep: &BooleanBuffer, data: &mut Vec<u8>) {
+    let copy = if length <= SHORT / 2 { copy_rows_as::<{ SHORT / 2 }> } else { copy_rows_as::<SHORT> };
+    copy(bytes, length, keep, data)
+}
+
+/// Every row is copied as `N` bytes, and the next overwrites what is not wanted, so nothing branches.
+fn copy_rows_as<const N: usize>(bytes: &[u8], length: usize, keep: &BooleanBuffer, data: &mut Vec<u8>) {
     // So many rows have `N` bytes from their start, in whole words of `keep`.
     let roomy = bytes.len().checked_sub(N).and_then(|room| room.checked_div(length)).unwrap_or(0);
     let (words, kept) = (roomy.min(keep.len()) / 64, simd::count(keep) * length);
@@ -401,7 +404,7 @@ mod tests {
                 BooleanBuffer::collect_bool(offset + rows, |_| rng.u8(..) <= share).slice(offset, rows);
             let bytes: Vec<_> = (0..rows * length).map(|_| rng.u8(..)).collect();
             let mut data = vec![7];
-            copy_short_rows::<SHORT>(&bytes, length, &keep, &mut data);
+            copy_short_rows(&bytes, length, &keep, &mut data);
             let kept = keep.set_indices().flat_map(|row| &bytes[row * length..][..length]);
             assert!(data.iter().eq([&7].into_iter().chain(kept)), "{rows} rows of {length} bytes");
         }
