@@ -5,13 +5,13 @@ from __future__ import annotations
 import enum
 import os
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta, timezone
 from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
-from ._convert import as_array
+from ._columns import REFUSALS, as_array
 from .errors import InvalidInput
 
 Names: TypeAlias = str | Iterable[str]
@@ -95,6 +95,22 @@ def as_expressions(
     return expressions, bound
 
 
+def with_uuids(
+    values: Mapping[str, Any] | None,
+    schema: Callable[[], pa.Schema],
+    *,
+    by_column: bool = False,
+) -> Params:
+    """A UUID is bound as text, unless the table, or the column that it is for, has the UUID type."""
+    bound = dict(values or {})
+    if names := [name for name in bound if isinstance(bound[name], uuid.UUID)]:
+        columns = {field.name.lower() for field in schema() if field.type == pa.uuid()}
+        for name in names:
+            if name.lower() in columns if by_column else columns:
+                bound[name] = pa.scalar(bound[name].bytes, pa.uuid())
+    return bound
+
+
 def as_row(params: Params | None) -> pa.RecordBatch | None:
     """Parameters cross as a batch of one row."""
     if not params:
@@ -118,7 +134,7 @@ def is_column(value: object) -> bool:
 def _checked(value: object, subject: str) -> pa.Array:
     try:
         return _one_value(value)
-    except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
+    except REFUSALS as error:
         raise InvalidInput(f"{subject} has no SQL type: {error}") from None
 
 
@@ -137,8 +153,4 @@ def _one_value(value: Any) -> pa.Array:
     elif isinstance(value, int) and not -(2**63) <= value < 2**63:
         fits = 0 < value < 2**64
         return pa.array([value], pa.uint64() if fits else pa.decimal128(38, 0))
-    elif type(value).__name__ in ("NAType", "NaTType"):
-        value = None
-    elif getattr(value, "nanosecond", 0):
-        return pa.array([value], pa.timestamp("ns", value.tzinfo and "UTC"))
-    return pa.array([value])
+    return as_array([value])

@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 
 from . import _native
-from ._convert import as_array, without_rows
+from ._columns import REFUSALS, as_array
+from ._convert import without_rows
 from .errors import InvalidInput
 
 Function: TypeAlias = Callable[[pa.RecordBatch], Any]
@@ -76,7 +77,7 @@ def _array(name: str, values: Any, rows: int) -> pa.Array:
         raise InvalidInput(f"{subject} is {type(values).__name__}, not an array")
     try:
         array = as_array(values)
-    except (pa.ArrowException, TypeError, OverflowError) as error:
+    except REFUSALS as error:
         raise InvalidInput(f"{subject} is not an array: {error}") from None
     if len(array) != rows:
         raise InvalidInput(f"{subject} has {len(array)} values for {rows} rows")

@@ -5,13 +5,21 @@ pandas and Polars are optional. An object can be theirs only once they are impor
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pyarrow as pa
 
 from . import _native
+from ._columns import (
+    REFUSALS,
+    as_column,
+    class_of,
+    decoded,
+    hides_extension,
+    holds_objects,
+)
+from ._widening import CommonSchema
 from .errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -43,38 +51,33 @@ def as_source(data: Data, connection: _native.Connection) -> _native.Source:
     part, rest = _stream(data)
     if part is None:
         raise InvalidInput("the data has no batch, and so no columns")
-    spool, schema = connection.spool(), part.schema
+    spool, common = connection.spool(), CommonSchema(part.schema)
+    # The batches of one Arrow stream cannot differ.
+    may_differ = not hasattr(data, "__arrow_c_stream__")
     while part is not None:
-        if part.schema != schema:
-            schema = _widened(schema, part.schema)
+        if may_differ:
+            common.add(part)
         spool.push(part)
         part = next(rest, None)
-    return spool.finish(without_rows(schema))
+    return spool.finish(without_rows(common.exact()))
 
 
 def without_rows(schema: pa.Schema) -> pa.Table:
     return pa.Table.from_batches([], schema)
 
 
-def _widened(schema: pa.Schema, other: pa.Schema) -> pa.Schema:
-    if odd := set(schema.names) ^ set(other.names):
-        raise InvalidInput(f"only some batches have the column {min(odd)!r}")
-    try:
-        return pa.unify_schemas([schema, other], promote_options="permissive")
-    except pa.ArrowException as error:
-        raise InvalidInput(f"the batches differ: {error}") from None
-
-
 def _in_memory(data: Data) -> pa.Table | pa.RecordBatch | None:
     if isinstance(data, pa.Table | pa.RecordBatch):
-        return data
+        return _decoded(data)
     if isinstance(data, pa.Schema):
-        return without_rows(data)
+        return _decoded(without_rows(data))
     if _is(data, "pandas", "DataFrame"):
         return _from_pandas(data)
     if _is(data, "polars", "LazyFrame"):
         data = data.collect()
     if _is(data, "polars", "DataFrame"):
+        if any(kind.is_object() for kind in data.dtypes):
+            return _from_columns(data.to_dict())  # Refuses the column by name.
         # Its own stream has string views, which many readers of the table would lack kernels for.
         return _wide_keys(data.to_arrow())
     if isinstance(data, Mapping):
@@ -99,7 +102,9 @@ def _stream(data: Data) -> tuple[Any, Iterator[Any]]:
             raise _not_rows(data) from None
     if isinstance(data, pa.RecordBatchReader):
         batches = iter(data)
-        return next(batches, without_rows(data.schema)), batches
+        if any(map(hides_extension, data.schema.types)):
+            batches = map(_decoded, batches)
+        return next(batches, _decoded(without_rows(data.schema))), batches
     if isinstance(data, str | bytes) or not isinstance(data, Iterable):
         raise _not_rows(data)
     parts = map(_part, data)
@@ -111,9 +116,9 @@ def _part(data: Data) -> pa.Table | pa.RecordBatch:
     if whole is not None:
         return whole
     if hasattr(data, "__arrow_c_stream__"):
-        return pa.table(data)
+        return _decoded(pa.table(data))
     if hasattr(data, "__arrow_c_array__"):
-        return pa.record_batch(data)
+        return _decoded(pa.record_batch(data))
     raise _not_rows(data)
 
 
@@ -125,7 +130,7 @@ def _not_rows(data: object) -> InvalidInput:
 
 
 def _is(value: object, module: str, name: str) -> bool:
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+    return isinstance(value, class_of(module, name))
 
 
 def _from_columns(columns: Mapping[str, Any]) -> pa.Table:
@@ -138,34 +143,23 @@ def _from_columns(columns: Mapping[str, Any]) -> pa.Table:
                 f"column {name!r} needs a sequence of values, not {type(values).__name__}. "
                 "For a list of rows, use pyarrow.Table.from_pylist"
             )
-        try:
-            arrays[name] = as_column(values)
-        except (pa.ArrowException, OverflowError) as error:
-            raise InvalidInput(f"column {name!r}: {error}") from None
+        arrays[name] = _column(name, values)
     try:
         return pa.table(arrays)
     except pa.ArrowException as error:
         raise InvalidInput(str(error)) from None
 
 
-def as_column(values: Any) -> pa.Array | pa.ChunkedArray:
-    """A two-dimensional array makes a column of vectors."""
-    if hasattr(values, "to_arrow"):
-        values = values.to_arrow()
-    if isinstance(values, pa.Array | pa.ChunkedArray):
-        return values
-    if not isinstance(values, Sequence) and getattr(values, "ndim", 1) == 2:
-        matrix = values.__array__()
-        return pa.FixedSizeListArray.from_arrays(matrix.reshape(-1), matrix.shape[1])
-    return pa.array(values)
-
-
-def as_array(values: Any) -> pa.Array:
-    column = as_column(values)
-    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+def _column(name: object, values: Any) -> pa.Array | pa.ChunkedArray:
+    try:
+        return as_column(values)
+    except REFUSALS as error:
+        raise InvalidInput(f"column {name!r}: {error}") from None
 
 
 def _from_pandas(frame: pd.DataFrame) -> pa.Table:
+    import pandas as pd
+
     def is_a_column_too(name: object) -> bool:
         return name in frame.columns and frame.index.get_level_values(
             name
@@ -177,10 +171,22 @@ def _from_pandas(frame: pd.DataFrame) -> pa.Table:
         if name is not None and not is_a_column_too(name)
     ]
     try:
-        flat = frame.reset_index(level=levels) if levels else frame
-        return _wide_keys(pa.Table.from_pandas(flat, preserve_index=False))
-    except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
+        flat = frame.reset_index(level=levels) if levels else frame.copy(deep=False)
+        for index, (name, values) in enumerate(flat.items()):
+            if holds_objects(values):
+                column = pd.arrays.ArrowExtensionArray(_column(name, values))
+                flat.isetitem(index, column)
+        return _wide_keys(_decoded(pa.Table.from_pandas(flat, preserve_index=False)))
+    except REFUSALS as error:
         raise InvalidInput(": ".join(map(str, reversed(error.args)))) from None
+
+
+def _decoded(rows: pa.Table | pa.RecordBatch) -> pa.Table | pa.RecordBatch:
+    for index, kind in enumerate(rows.schema.types):
+        if hides_extension(kind):
+            field = rows.field(index).with_type(kind.value_type)
+            rows = rows.set_column(index, field, decoded(rows.column(index)))
+    return rows
 
 
 def _wide_keys(table: pa.Table) -> pa.Table:

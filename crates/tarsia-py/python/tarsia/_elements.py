@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from ._columns import REFUSALS, as_array
 from .errors import InvalidInput
 
 _BATCH_ROWS = 8192
@@ -49,8 +50,11 @@ class Buffer:
         for name in sorted(names):
             try:
                 values = [row[name] for row in rows]
-                columns[name] = pa.array(values, self._types.get(name.lower()))
-            except (pa.ArrowException, OverflowError, TypeError) as error:
+                kind = self._types.get(name.lower())
+                columns[name] = (
+                    as_array(values) if kind is None else pa.array(values, kind)
+                )
+            except REFUSALS as error:
                 raise InvalidInput(f"column {name!r}: {error}") from None
         self._keep(pa.record_batch(columns))
 

@@ -22,6 +22,7 @@ from ._arguments import (
     as_row,
     as_version,
     is_column,
+    with_uuids,
 )
 from ._convert import Data, as_input, as_source, to_arrow
 from ._pinned import Pinned
@@ -104,6 +105,7 @@ class Table(Rows):
         if seed is not None and not shuffle:
             raise InvalidInput("a seed needs shuffle=True")
         seed = (seed or 0) if shuffle else None
+        params = with_uuids(params, lambda: self.schema)
         return Scan(
             self._pin(), columns, filter, params, batch_size, limit, seed, shard
         )
@@ -181,6 +183,7 @@ class Table(Rows):
 
         A `str` is a SQL expression, and anything else is a value.
         """
+        values = with_uuids(values, lambda: self.schema, by_column=True)
         expressions, params = as_expressions(values, params)
         return WriteResult(*self._writer(request_id, params).update(expressions, where))
 
@@ -421,7 +424,8 @@ class Table(Rows):
                 f"table {self._name!r} was opened at version {self._pinned.version}, "
                 "which is read-only: open it without a version to write"
             )
-        return self._db._connection.table(self._name, request_id, as_row(params))
+        row = as_row(with_uuids(params, lambda: self.schema))
+        return self._db._connection.table(self._name, request_id, row)
 
     def _keyed(
         self, data: Data, on: NameMap, columns: NameMap | None
