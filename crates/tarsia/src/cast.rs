@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, FixedSizeListArray, GenericListArray, MapArray, OffsetSizeTrait, StructArray,
-    make_array, new_null_array,
+    Array, ArrayRef, AsArray, FixedSizeListArray, GenericListArray, Int64Array, MapArray, OffsetSizeTrait,
+    StructArray, make_array, new_null_array,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::can_cast_types;
@@ -33,6 +33,24 @@ enum Rule {
 /// the value. A number is no date or time. Struct fields match by name.
 pub fn assign(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     fit(array, to, Rule::Assignment)
+}
+
+/// Refuses values of one extension type for a column of another, where they would mean something
+/// else: periods of another length, or tensors of another shape.
+pub fn check_extension(given: &arrow::datatypes::Field, column: &arrow::datatypes::Field) -> Result<()> {
+    let (Some(ours), Some(theirs)) = (column.extension_type_name(), given.extension_type_name()) else {
+        return Ok(());
+    };
+    let [our_form, their_form] =
+        [column, given].map(|field| field.extension_type_metadata().unwrap_or_default());
+    let parsed = |form: &str| serde_json::from_str(form).unwrap_or_else(|_| serde_json::Value::from(form));
+    if ours == theirs && parsed(our_form) == parsed(their_form) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "column {:?}: a value of type {theirs}{their_form} does not fit the type {ours}{our_form}",
+        column.name()
+    )))
 }
 
 /// Fits a caller's data to `field`, in the field's stored type.
@@ -95,12 +113,35 @@ fn fit(array: &ArrayRef, to: &DataType, rule: Rule) -> Result<ArrayRef> {
         (_, T::List(item) | T::LargeList(item) | T::FixedSizeList(item, _)) if from.is_list() => {
             convert(&fit_items(array, item.data_type(), rule)?, to)
         }
+        (_, T::Duration(unit)) if from.is_string() && rule == Rule::Assignment => {
+            parse_durations(array, *unit)
+        }
         _ if from.is_nested() || to.is_nested() || !can_cast_types(from, to) => Err(mismatch(from, to)),
         _ if family(from) != family(to) && (rule == Rule::SameFamily || !converts(from, to)) => {
             Err(mismatch(from, to))
         }
         _ => fit_flat(array, to, rule),
     }
+}
+
+/// Reads what Arrow prints, but does not parse: seconds in the manner of ISO 8601, such as `-PT1.5S`.
+fn parse_durations(texts: &ArrayRef, unit: TimeUnit) -> Result<ArrayRef> {
+    let places = 3 * unit as usize;
+    let ticks = |text: &str| {
+        let (sign, length) = text.strip_prefix('-').map_or(("", text), |length| ("-", length));
+        let seconds = if length == "P0D" { "0" } else { length.strip_prefix("PT")?.strip_suffix('S')? };
+        let (whole, fraction) = seconds.split_once('.').unwrap_or((seconds, ""));
+        (!whole.is_empty() && fraction.len() <= places)
+            .then(|| format!("{sign}{whole}{fraction:0<places$}").parse().ok())?
+    };
+    let to = DataType::Duration(unit);
+    let parse = |text| {
+        ticks(text).ok_or_else(|| Error::invalid(format!("the text {text:?} is no {to}, such as 'PT90S'")))
+    };
+    let texts = convert(texts, &DataType::Utf8)?;
+    let ticks: Result<Int64Array> =
+        texts.as_string::<i32>().iter().map(|text| text.map(parse).transpose()).collect();
+    convert(&(Arc::new(ticks?) as ArrayRef), &to)
 }
 
 /// Arrow lets a decimal have more digits than its type says, and a file would cut them off.

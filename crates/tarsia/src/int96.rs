@@ -1,27 +1,56 @@
 //! The timestamps of Spark, Hive and Impala. They are read as nanoseconds, as other readers do,
 //! unless a value such as 9999-12-31 would then wrap around to another year.
 
-use arrow::array::{Array, AsArray};
-use arrow::datatypes::{DataType, TimeUnit, TimestampSecondType};
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, make_array};
+use arrow::datatypes::{DataType, FieldRef, TimeUnit, TimestampSecondType};
 use parquet::basic::Type as PhysicalType;
 use parquet::schema::types::Type;
 
-/// What such a column is read as by default.
-pub(crate) const NANOS: DataType = DataType::Timestamp(TimeUnit::Nanosecond, None);
-/// What it is read as if it [`overflows`].
-pub const MICROS: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
-/// What it is read as to find that out.
-pub const SECONDS: DataType = DataType::Timestamp(TimeUnit::Second, None);
-
 const MOST_SECONDS: u64 = i64::MAX as u64 / 1_000_000_000;
 
-/// Whether a top-level column of a file is one of these, and is about to be read as [`NANOS`].
-pub fn may_overflow(read_as: &DataType, stored: &Type) -> bool {
-    *read_as == NANOS && stored.is_primitive() && stored.get_physical_type() == PhysicalType::INT96
+/// The type to read a file's top-level column as, for its INT96 values to have `unit`. `None` if it
+/// has none, at any depth, that `read_as` takes for nanoseconds.
+pub fn in_unit(read_as: &DataType, stored: &Type, unit: TimeUnit) -> Option<DataType> {
+    let (mut leaves, mut open) = (Vec::new(), vec![stored]);
+    // Last leaf first, so that they are popped in order.
+    while let Some(node) = open.pop() {
+        match node {
+            Type::GroupType { fields, .. } => open.extend(fields.iter().map(AsRef::as_ref)),
+            Type::PrimitiveType { physical_type, .. } => leaves.push(*physical_type),
+        }
+    }
+    leaves
+        .contains(&PhysicalType::INT96)
+        .then(|| retyped(read_as, &mut leaves, unit))
+        .filter(|new| new != read_as)
 }
 
-/// Whether any value, read as [`SECONDS`], lies outside the range of [`NANOS`].
+fn retyped(data_type: &DataType, leaves: &mut Vec<PhysicalType>, unit: TimeUnit) -> DataType {
+    use DataType as T;
+    let mut within = |field: &FieldRef| {
+        Arc::new(field.as_ref().clone().with_data_type(retyped(field.data_type(), leaves, unit)))
+    };
+    match data_type {
+        T::List(item) => T::List(within(item)),
+        T::LargeList(item) => T::LargeList(within(item)),
+        T::FixedSizeList(item, size) => T::FixedSizeList(within(item), *size),
+        T::Map(entries, sorted) => T::Map(within(entries), *sorted),
+        T::Struct(fields) => T::Struct(fields.iter().map(within).collect()),
+        leaf => match (leaves.pop(), leaf) {
+            (Some(PhysicalType::INT96), T::Timestamp(TimeUnit::Nanosecond, zone)) => {
+                T::Timestamp(unit, zone.clone())
+            }
+            _ => leaf.clone(),
+        },
+    }
+}
+
+/// Whether any value, read as seconds, lies outside the range of nanoseconds.
 pub fn overflows(seconds: &dyn Array) -> bool {
-    let mut seconds = seconds.as_primitive_opt::<TimestampSecondType>().into_iter().flatten().flatten();
-    seconds.any(|seconds| seconds.unsigned_abs() >= MOST_SECONDS)
+    match seconds.as_primitive_opt::<TimestampSecondType>() {
+        Some(seconds) => seconds.iter().flatten().any(|seconds| seconds.unsigned_abs() >= MOST_SECONDS),
+        None => seconds.to_data().child_data().iter().any(|child| overflows(&make_array(child.clone()))),
+    }
 }

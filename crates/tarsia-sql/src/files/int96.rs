@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, Schema, TimeUnit};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
 use parquet::file::reader::ChunkReader;
-use tarsia::Result;
-use tarsia::int96::{self, MICROS, SECONDS};
+use tarsia::{Result, int96};
 
 use crate::names::same_name;
 
@@ -21,18 +20,19 @@ pub(super) fn without_overflow<R: ChunkReader + 'static>(
 ) -> Result<ArrowReaderMetadata> {
     let (schema, stored) = (metadata.schema().clone(), metadata.parquet_schema().root_schema_ptr());
     for (index, (field, stored)) in schema.fields.iter().zip(stored.get_fields()).enumerate() {
-        if !int96::may_overflow(field.data_type(), stored) {
+        let in_unit = |unit| int96::in_unit(field.data_type(), stored, unit);
+        let Some((in_micros, in_seconds)) = in_unit(TimeUnit::Microsecond).zip(in_unit(TimeUnit::Second))
+        else {
             continue;
-        }
+        };
         let needs_micros = match wanted {
-            Some(wanted) => wanted
-                .fields
-                .iter()
-                .any(|column| same_name(column.name(), field.name()) && *column.data_type() == MICROS),
-            None => overflows(&metadata, index, open()?)?,
+            Some(wanted) => wanted.fields.iter().any(|column| {
+                same_name(column.name(), field.name()) && column.data_type().equals_datatype(&in_micros)
+            }),
+            None => overflows(retyped(&metadata, index, in_seconds)?, index, open()?)?,
         };
         if needs_micros {
-            metadata = retyped(&metadata, index, MICROS)?;
+            metadata = retyped(&metadata, index, in_micros)?;
         }
     }
     Ok(metadata)
@@ -45,9 +45,12 @@ fn retyped(metadata: &ArrowReaderMetadata, index: usize, data_type: DataType) ->
     Ok(ArrowReaderMetadata::try_new(metadata.metadata().clone(), options)?)
 }
 
-fn overflows(metadata: &ArrowReaderMetadata, index: usize, file: impl ChunkReader + 'static) -> Result<bool> {
-    let in_seconds = retyped(metadata, index, SECONDS)?;
-    let column = ProjectionMask::roots(metadata.parquet_schema(), [index]);
+fn overflows(
+    in_seconds: ArrowReaderMetadata,
+    index: usize,
+    file: impl ChunkReader + 'static,
+) -> Result<bool> {
+    let column = ProjectionMask::roots(in_seconds.parquet_schema(), [index]);
     for batch in ParquetRecordBatchReaderBuilder::new_with_metadata(file, in_seconds)
         .with_projection(column)
         .build()?

@@ -24,11 +24,36 @@ pub(super) fn shared_type(first: &DataType, other: &DataType) -> DataType {
         (T::Timestamp(ours, zone), T::Timestamp(theirs, _)) if rank(theirs) > rank(ours) => {
             T::Timestamp(*theirs, zone.clone())
         }
+        (T::List(ours), T::List(theirs)) => T::List(shared_field(ours, theirs)),
+        (T::Map(ours, sorted), T::Map(theirs, _)) => T::Map(shared_field(ours, theirs), *sorted),
+        (T::Struct(ours), T::Struct(theirs)) => {
+            let member = |own: &FieldRef| {
+                theirs.find(own.name()).map_or(own.clone(), |(_, other)| shared_field(own, other))
+            };
+            T::Struct(ours.iter().map(member).collect())
+        }
         _ if first.is_numeric() && other.is_numeric() && first.is_floating() != other.is_floating() => {
             T::Float64
         }
         _ => binary_numeric_coercion(first, other).unwrap_or_else(|| first.clone()),
     }
+}
+
+fn shared_field(first: &FieldRef, other: &FieldRef) -> FieldRef {
+    Arc::new(Field::clone(first).with_data_type(shared_type(first.data_type(), other.data_type())))
+}
+
+/// Casts what a text file spelt as an assignment does, but drops no time of day or part of a second.
+pub(super) fn cast_parsed(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    use DataType as T;
+    let coarser = match (values.data_type(), to) {
+        (T::Timestamp(own, zone), T::Timestamp(unit, _)) if unit < own => T::Timestamp(*unit, zone.clone()),
+        (T::Timestamp(_, None), T::Date32 | T::Date64) => T::Date32,
+        (T::Time64(_), T::Time32(_)) => to.clone(),
+        _ => return assign(values, to),
+    };
+    let lost = |_| Error::invalid(format!("{} would cut a time short", type_name(to)));
+    assign(&cast_exactly(values, &coarser).map_err(lost)?, to)
 }
 
 pub(super) fn cast_exactly(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {

@@ -7,13 +7,13 @@ use super::listing::Listed;
 use crate::file::Foreign;
 use crate::format::is_wider;
 use crate::format::{fold_case, types};
-use crate::{Error, NewColumn, Result, int96};
+use crate::{Error, NewColumn, Result};
 
 /// A column as one file has it.
 pub(super) struct Declared {
     field: Field,
-    /// Whether it can be read as microseconds as well.
-    is_int96: bool,
+    /// What it can be read as too, if it has INT96 values.
+    in_micros: Option<DataType>,
 }
 
 impl Declared {
@@ -23,12 +23,15 @@ impl Declared {
             if !names.insert(fold_case(field.name())) {
                 return Err(Error::invalid(format!("two columns are named {:?}", field.name())));
             }
-            let (mut field, is_int96) = (field.as_ref().clone(), file.is_int96(column));
+            let mut field = field.as_ref().clone();
             field.set_data_type(NewColumn::from(field.clone()).to_field(0)?.data_type);
-            if is_int96 && file.overflows(column).await? {
-                field.set_data_type(int96::MICROS);
+            let in_micros = file.in_micros(column, field.data_type());
+            if let Some(in_micros) = &in_micros
+                && file.overflows(column, &types::stored(field.data_type())).await?
+            {
+                field.set_data_type(in_micros.clone());
             }
-            columns.push(Self { field, is_int96 });
+            columns.push(Self { field, in_micros });
         }
         Ok(columns)
     }
@@ -56,7 +59,7 @@ fn widest(uses: &[(&Listed, Declared)]) -> Result<DataType> {
     let holds = |wide: &Declared, narrow: &Declared| {
         let (from, to) = (narrow.field.data_type(), wide.field.data_type());
         from == to
-            || narrow.is_int96 && *to == int96::MICROS
+            || narrow.in_micros.as_ref() == Some(to)
             || is_wider(&types::stored(from), &types::stored(to))
     };
     let mut best = &uses[0];

@@ -14,9 +14,7 @@ use listing::Listed;
 
 use crate::file::{Foreign, Staging};
 use crate::format::{Layer, Literal, Segment, State, types};
-use crate::{
-    Commit, Database, Error, ErrorKind, Monitor, PartitionBy, Result, TableSpec, Transaction, int96, task,
-};
+use crate::{Commit, Database, Error, ErrorKind, Monitor, PartitionBy, Result, TableSpec, Transaction, task};
 
 impl Database {
     /// Creates a table of a Parquet file, or of all those in and below a folder, without copying or
@@ -118,11 +116,9 @@ async fn segment_of(
     let mut columns = Vec::new();
     for (column, own) in file.fields.iter().enumerate() {
         let field = state.field(own.name())?;
-        let data_type = match file.is_int96(column) && field.data_type == int96::MICROS {
-            true => int96::MICROS,
-            false => types::stored(&types::normalize(own.data_type())?),
-        };
-        columns.push((field.id, (column, data_type)));
+        let own = types::stored(&types::normalize(own.data_type())?);
+        let in_micros = file.in_micros(column, &own).filter(|micros| *micros == field.stored_type());
+        columns.push((field.id, (column, in_micros.unwrap_or(own))));
     }
     columns.sort_by_key(|(id, _)| *id);
     let (ids, columns): (Vec<_>, Vec<_>) = columns.into_iter().unzip();

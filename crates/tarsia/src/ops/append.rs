@@ -61,6 +61,9 @@ fn conform<'a>(
             _ => state.field(column.name())?,
         };
         check_not_generated(state, field)?;
+        if !field.metadata.is_empty() {
+            cast::check_extension(column, &field.to_arrow())?;
+        }
         if sources.insert(field.id, index).is_some() {
             return Err(Error::invalid(format!(
                 "the data has two columns named {:?}",

@@ -10,11 +10,12 @@ use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Field, Float64Type, Int64Type, Time64MicrosecondType,
     TimestampMicrosecondType,
 };
-use tarsia::cast::assign;
 
 use super::kinds::Kind;
 use super::records::{Cell, Dialect};
 use super::values::{self, Marks, is_missing};
+use crate::files::json::decoded_as;
+use crate::files::mixed::cast_parsed;
 
 /// The error is the row of the first cell that does not fit.
 type Parsed<T = ArrayRef> = Result<T, usize>;
@@ -140,9 +141,11 @@ impl<'a> Column<'a> {
 
     /// Nested values are JSON and bytes are hexadecimal, as an export writes them.
     fn json(&self, wanted: &DataType) -> Parsed {
+        let decoded = &decoded_as(&DataType::Utf8, wanted);
         let decode = |cells: &[Cell]| {
             let builder =
-                arrow::json::ReaderBuilder::new_with_field(Field::new("cell", wanted.clone(), true));
+                arrow::json::ReaderBuilder::new_with_field(Field::new("cell", decoded.clone(), true))
+                    .with_coerce_primitive(true);
             let mut decoder =
                 builder.with_batch_size(cells.len() + 1).with_strict_mode(true).build_decoder().ok()?;
             for &cell in cells {
@@ -157,15 +160,16 @@ impl<'a> Column<'a> {
             let values = decoder
                 .flush()
                 .ok()?
-                .map_or_else(|| new_empty_array(wanted), |batch| batch.column(0).clone());
+                .map_or_else(|| new_empty_array(decoded), |batch| batch.column(0).clone());
             (values.len() == cells.len()).then_some(values)
         };
-        decode(self.cells)
-            .ok_or_else(|| self.cells.chunks(1).position(|cell| decode(cell).is_none()).unwrap_or(0))
+        let first_bad = || self.cells.chunks(1).position(|cell| decode(cell).is_none()).unwrap_or(0);
+        cast(decode(self.cells).ok_or_else(first_bad)?, wanted)
     }
 }
 
 fn cast(values: ArrayRef, to: &DataType) -> Parsed {
-    assign(&values, to)
-        .map_err(|_| (0..values.len()).find(|&row| assign(&values.slice(row, 1), to).is_err()).unwrap_or(0))
+    cast_parsed(&values, to).map_err(|_| {
+        (0..values.len()).find(|&row| cast_parsed(&values.slice(row, 1), to).is_err()).unwrap_or(0)
+    })
 }

@@ -5,7 +5,9 @@ use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::{ArrowPrimitiveType, DataType, FieldRef, Float32Type, Float64Type, Schema};
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, FieldRef, Float16Type, Float32Type, Float64Type, Schema,
+};
 use arrow::error::ArrowError;
 use arrow::json::writer::{
     Encoder, EncoderFactory, EncoderOptions, LineDelimited, NullableEncoder, WriterBuilder, make_encoder,
@@ -43,6 +45,9 @@ impl EncoderFactory for Floats {
         _: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
         let encoder: Box<dyn Encoder + 'a> = match array.data_type() {
+            DataType::Float16 => {
+                Box::new(FloatEncoder::<Float16Type>(array.as_primitive::<Float16Type>().values()))
+            }
             DataType::Float32 => {
                 Box::new(FloatEncoder::<Float32Type>(array.as_primitive::<Float32Type>().values()))
             }

@@ -5,7 +5,7 @@ mod shape;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use shape::{Shape, shape_of};
@@ -13,6 +13,7 @@ use tarsia::{Error, Result};
 
 use super::chunks::{CHUNK_BYTES, Chunk, Chunks, each_chunk};
 use super::input::Input;
+use super::mixed::cast_parsed;
 use super::{Batches, FileOptions};
 
 pub(super) struct Files {
@@ -59,7 +60,7 @@ impl Files {
             let batch = decoded.map_err(|error| Error::from(error).context(lines()))?;
             let Some(batch) = batch else { return Ok(RecordBatch::new_empty(files.schema())) };
             let cast = |(values, column): (&ArrayRef, &Arc<Field>)| {
-                tarsia::cast::assign(values, column.data_type())
+                cast_parsed(values, column.data_type())
                     .map_err(|error| error.context(format_args!("{}, column {:?}", lines(), column.name())))
             };
             let columns =
@@ -88,24 +89,30 @@ fn last_object_end(text: &[u8]) -> usize {
     memchr::memrchr_iter(b'\n', text).find(is_between).map_or(0, |at| at + 1)
 }
 
-/// The decoder would cut a fraction off to make an integer. A cast refuses to.
-fn decoded_as(found: &DataType, wanted: &DataType) -> DataType {
-    let within = |found: &DataType, field: &Arc<Field>| {
+/// What to decode values of the type `found` as, before a cast to `wanted` that checks them. The decoder
+/// would cut a fraction off, take a number for a count of days, and make a large float infinite.
+pub(super) fn decoded_as(found: &DataType, wanted: &DataType) -> DataType {
+    use DataType as T;
+    let within = |found: Option<&FieldRef>, field: &FieldRef| {
+        let found = found.map_or(&T::Utf8, |found| found.data_type());
         Arc::new(field.as_ref().clone().with_data_type(decoded_as(found, field.data_type())))
     };
-    match (found, wanted) {
-        (DataType::Float64 | DataType::Utf8, _) if wanted.is_integer() => found.clone(),
-        (
-            DataType::List(found),
-            DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _),
-        ) => DataType::List(within(found.data_type(), item)),
-        (DataType::Struct(found), DataType::Struct(fields)) => {
-            let field = |field| match found.find(Field::name(Arc::as_ref(field))) {
-                Some((_, found)) => within(found.data_type(), field),
-                None => Arc::clone(field),
-            };
-            DataType::Struct(fields.iter().map(field).collect())
+    match wanted {
+        T::Dictionary(_, values) => decoded_as(found, values),
+        T::List(item) | T::LargeList(item) | T::FixedSizeList(item, _) => {
+            T::List(within(if let T::List(found) = found { Some(found) } else { None }, item))
         }
+        T::Struct(fields) => {
+            let own = |name| if let T::Struct(found) = found { found.find(name) } else { None };
+            T::Struct(
+                fields.iter().map(|field| within(own(field.name()).map(|(_, own)| own), field)).collect(),
+            )
+        }
+        T::Map(entries, sorted) => T::Map(within(None, entries), *sorted),
+        T::Float16 | T::Float32 => T::Float64,
+        T::Duration(_) => T::Utf8,
+        _ if wanted.is_integer() && matches!(found, T::Float64 | T::Utf8) => found.clone(),
+        _ if wanted.is_temporal() && (found.is_numeric() || found.is_temporal()) => found.clone(),
         _ => wanted.clone(),
     }
 }

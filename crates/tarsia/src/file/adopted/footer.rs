@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Fields};
+use arrow::datatypes::{DataType, Fields, TimeUnit};
 use futures::{StreamExt, TryStreamExt, stream};
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
@@ -73,15 +73,19 @@ impl Foreign {
         &self.metadata.file_metadata().schema_descr().root_schema().get_fields()[column]
     }
 
-    pub fn is_int96(&self, column: usize) -> bool {
-        int96::may_overflow(self.fields[column].data_type(), self.stored(column))
+    /// `read_as`, with microseconds for the column's INT96 values, if it has any.
+    pub fn in_micros(&self, column: usize, read_as: &DataType) -> Option<DataType> {
+        int96::in_unit(read_as, self.stored(column), TimeUnit::Microsecond)
     }
 
-    /// Whether an INT96 column needs microseconds.
-    pub async fn overflows(&self, column: usize) -> Result<bool> {
+    /// Whether the column has INT96 values that need microseconds.
+    pub async fn overflows(&self, column: usize, read_as: &DataType) -> Result<bool> {
+        let Some(in_seconds) = int96::in_unit(read_as, self.stored(column), TimeUnit::Second) else {
+            return Ok(false);
+        };
         let (schema, mut overflows) = (schema::alone(self.stored(column))?, false);
         for group in 0..self.groups.len() {
-            let survey = self.survey(column, group, &schema, &int96::SECONDS);
+            let survey = self.survey(column, group, &schema, &in_seconds);
             survey.run(|seconds| overflows |= int96::overflows(seconds)).await?;
         }
         Ok(overflows)
