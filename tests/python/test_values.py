@@ -1,6 +1,6 @@
 """A value is stored or bound as it was given, or refused by name."""
 
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from uuid import UUID
 
@@ -204,3 +204,49 @@ def test_beams_elements_keep_nanoseconds():
     buffer = Buffer(pa.schema({"v": pa.timestamp("ns")}))
     buffer.add({"v": NANOS[0]})
     assert buffer.groups()[0][0]["v"].to_pylist() == [NANOS[0]]
+
+
+@pytest.mark.parametrize(
+    ("stored", "key"),
+    [
+        (pa.array([2**60, 2**60 + 1]), pa.array([2.0**60])),
+        (pa.array([0.1, 0.2], pa.float32()), pa.array([0.1])),
+        (
+            pa.array([-9 * 3600, 0], pa.timestamp("s", "Asia/Tokyo")),
+            pa.array([date(1970, 1, 1)]),
+        ),
+    ],
+)
+def test_a_key_matches_the_value_that_it_would_be_stored_as(db, stored, key):
+    t = db.create_table("t", {"k": stored, "v": [0, 0]})
+    t.upsert({"k": key, "v": [1]}, on="k")
+    assert read(t) == [1, 0]
+
+
+def test_a_time_of_any_unit_compares_with_a_parameter(db):
+    t = db.create_table("t", pl.DataFrame({"v": [time(1), time(2)]}))
+    assert t.count_rows("v = @p", params={"p": time(1)}) == 1
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda db, t, rows: t.append(rows),
+        lambda db, t, rows: t.upsert(rows, on="id"),
+        lambda db, t, rows: t.update_from(rows, on={"_rowid": "id"}),
+        lambda db, t, rows: (
+            db.register("s", rows),
+            db.sql("INSERT INTO t SELECT * FROM s"),
+        ),
+    ],
+)
+def test_a_period_of_another_length_is_refused(db, write):
+    def periods(length):
+        values = pd.period_range("2024-01", periods=1, freq=length)
+        return pd.DataFrame({"id": [0], "v": values})
+
+    t = db.create_table("t", periods("M"))
+    with pytest.raises(tarsia.InvalidInput, match='column "v".*does not fit'):
+        write(db, t, periods("D"))
+    t.append(periods("M"))
+    assert t.count_rows() == 2

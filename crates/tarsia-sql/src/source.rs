@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{FieldRef, SchemaRef};
+use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use tarsia::spill::{self, Spill, Spilled};
-use tarsia::{Error, Result};
+use tarsia::{Error, Result, Snapshot};
 
+use crate::names::same_name;
 use crate::provider::{Extent, Streamed};
 
 /// Rows in memory or, if a [`Spool`] took too many for that, on disk. Cheap to clone.
@@ -84,6 +84,28 @@ impl Source {
         &self.schema
     }
 
+    /// Gives keys the type that the table would store them in, where a comparison would round or
+    /// shift them otherwise. `keys` pairs the table's column with the rows' own.
+    pub(crate) fn fit_keys(&mut self, keys: &[(String, String)], table: &Snapshot) -> Result<()> {
+        use DataType as T;
+        for (stored, own) in keys.iter().filter(|(stored, _)| !same_name(stored, tarsia::ROW_ID)) {
+            let stored = table.column(stored)?;
+            let fit = |field: &FieldRef| {
+                let differs = match (field.data_type(), stored.data_type()) {
+                    (T::Date32 | T::Date64, T::Timestamp(_, Some(_))) => true,
+                    (T::Timestamp(own, None), T::Timestamp(unit, Some(_))) => own <= unit,
+                    (from, to) => from.is_floating() && (to.is_integer() || to.is_floating()),
+                };
+                match differs && same_name(field.name(), own) {
+                    true => Arc::new(field.as_ref().clone().with_data_type(stored.data_type().clone())),
+                    false => field.clone(),
+                }
+            };
+            self.schema = Arc::new(Schema::new(self.schema.fields.iter().map(fit).collect::<Fields>()));
+        }
+        Ok(())
+    }
+
     /// There is always a batch, so that its schema gets checked.
     pub(crate) fn stream(&self) -> BoxStream<'static, Result<RecordBatch>> {
         let Self { schema, parts, .. } = self.clone();
@@ -111,8 +133,11 @@ fn conform(batch: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let column = |field: &FieldRef| {
         let values = batch.column_by_name(field.name());
         let values = values.ok_or_else(|| Error::invalid("only some batches have it"))?;
-        let options = CastOptions { safe: false, ..CastOptions::default() };
-        Ok(cast_with_options(values, field.data_type(), &options)?)
+        if values.data_type() == field.data_type() {
+            Ok(values.clone())
+        } else {
+            tarsia::cast::assign(values, field.data_type())
+        }
     };
     let columns = schema.fields.iter().map(|field| {
         column(field).map_err(|error: Error| error.context(format_args!("column {:?}", field.name())))

@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 
+use datafusion::logical_expr::Volatility;
 use datafusion::sql::sqlparser::ast::{
     AccessExpr, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
     FunctionArguments, Ident, Value, visit_expressions_mut,
@@ -84,6 +85,13 @@ fn filled(template: &str, arguments: impl IntoIterator<Item = Expr>) -> Result<E
     Ok(Expr::Nested(Box::new(filled)))
 }
 
+/// Unknown, not false, if the item is not found and the list has a NULL.
+fn is_in_list(item: &Expr, list: &Expr) -> Result<Expr> {
+    super::rows::check_size(list, 3)?;
+    let test = "array_has($2, $1) AND NOT empty($3) OR array_position($4, NULL) IS NOT NULL AND NULL";
+    filled(test, [item, list, list, list].map(Expr::clone))
+}
+
 /// A number with more digits than a double or an integer holds, as a decimal.
 fn long_number(text: &str) -> Option<String> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
@@ -115,10 +123,20 @@ impl Binder<'_> {
                 )?
             }
             Expr::InUnnest { negated, expr: item, array_expr } => {
-                *expr = filled(
-                    &format!("{}array_has($1, $2)", not(*negated)),
-                    [*array_expr.clone(), *item.clone()],
-                )?
+                *expr = filled(&format!("{}$1", not(*negated)), [is_in_list(item, array_expr)?])?
+            }
+            Expr::AnyOp { left, compare_op, right, .. } if !matches!(**right, Expr::Subquery(_)) => {
+                let opposite = match compare_op {
+                    BinaryOperator::NotEq => "=",
+                    BinaryOperator::Lt => ">=",
+                    BinaryOperator::LtEq => ">",
+                    BinaryOperator::Gt => "<=",
+                    BinaryOperator::GtEq => "<",
+                    BinaryOperator::Eq => return is_in_list(left, right).map(|test| *expr = test),
+                    _ => return Ok(()),
+                };
+                // DataFusion's ALL minds a NULL in the list, and its ANY does not.
+                *expr = filled(&format!("NOT ($1 {opposite} ALL($2))"), [*left.clone(), *right.clone()])?
             }
             // After anything but a name, DataFusion takes a struct's field only as text.
             Expr::CompoundFieldAccess { root, access_chain } => {
@@ -136,6 +154,12 @@ impl Binder<'_> {
             _ => super::rows::expand(expr)?,
         }
         Ok(())
+    }
+
+    /// Whether the call can give another value each time.
+    pub fn is_volatile(&self, call: &Function) -> bool {
+        let function = self.state.scalar_functions().get(&call.name.to_string().to_lowercase());
+        function.is_some_and(|function| function.signature().volatility == Volatility::Volatile)
     }
 
     /// Puts a parameter's value where DataFusion takes only a literal.
@@ -169,7 +193,11 @@ impl Binder<'_> {
         let is_scalar = template.is_some()
             || self.state.scalar_functions().contains_key(&name)
             || self.state.higher_order_functions().contains_key(&name);
-        if function.parameters != FunctionArguments::None {
+        let is_row =
+            |argument: &_| matches!(argument, FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(_)));
+        if list.iter().flat_map(|list| &list.args).any(is_row) {
+            return Err(refuse("table.* as an argument (name one of its columns)"));
+        } else if function.parameters != FunctionArguments::None {
             return Err(refuse("a second list of arguments"));
         } else if is_query {
             return Err(Error::unsupported(

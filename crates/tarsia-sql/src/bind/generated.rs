@@ -54,7 +54,7 @@ impl Compiler for SqlCompiler {
             let (planned, schema, binder) = plan(expression, inputs)?;
             to_expression(
                 &binder.state.create_physical_expr(planned, &schema).or_error()?,
-                Some(output.clone()),
+                Some((output.clone(), binder.zone())),
             )
             .or_error()
         })

@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, SelectItem, visit_ex
 
 use crate::syntax::quoted;
 
-/// What DataFusion's name for an expression depends on: not casts or brackets. The table of a
+/// What DataFusion's name for an expression depends on: not casts, brackets or what IN and EXISTS test. The table of a
 /// column comes apart, since the column may be named with or without it.
 fn identity(expr: &Expr) -> (String, Option<String>) {
     let mut expr = expr.clone();
@@ -18,6 +18,7 @@ fn identity(expr: &Expr) -> (String, Option<String>) {
             }
             Expr::BinaryOp { op: op @ BinaryOperator::DuckIntegerDivide, .. } => *op = BinaryOperator::Divide,
             Expr::TypedString(typed) => *expr = Expr::Value(typed.value.clone()),
+            Expr::InSubquery { .. } | Expr::Exists { .. } => *expr = Expr::Tuple(Vec::new()),
             Expr::Identifier(name) => name.quote_style = None,
             _ => {}
         }

@@ -11,6 +11,7 @@ mod rows;
 mod shards;
 mod survey;
 mod tables;
+mod using;
 mod values;
 
 use std::collections::HashMap;
@@ -143,11 +144,20 @@ impl<'a> Binder<'a> {
         if let ControlFlow::Break(error) = query.visit(&mut names) {
             return Err(error);
         }
+        if survey.has_using
+            && let ControlFlow::Break(error) = query.visit(&mut using::Defer)
+        {
+            return Err(error);
+        }
 
         let relations = Arc::new(relations::Relations::default());
         let tables =
             providers.into_iter().map(|(key, provider)| (key, provider_as_source(provider))).collect();
-        let catalog = catalog::Catalog { binder: self, tables, relations: vec![relations.clone()] };
+        let catalog = catalog::Catalog {
+            binder: self,
+            tables,
+            relations: vec![relations.clone(), Arc::new(using::UsingJoins::default())],
+        };
         let plan =
             catalog.planner().sql_statement_to_plan(ast::Statement::Query(query)).map_err(|error| {
                 match missing_column(&error) {
@@ -165,6 +175,7 @@ impl<'a> Binder<'a> {
                     None => from_datafusion(&error),
                 }
             })?;
+        let plan = if survey.has_using { using::undefer(plan).or_error()? } else { plan };
         let source =
             relations.source.get().cloned().map(|source| self.with_parameters(source)).transpose()?;
         // With one relation and no built-in names, the statement's spellings are the table's.

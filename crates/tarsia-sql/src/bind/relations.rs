@@ -1,5 +1,6 @@
 //! Two relations that DataFusion does not plan: UNNEST of a column, and a change's numbered source.
 
+use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -26,7 +27,7 @@ fn cross_join(relation: TableFactor) -> Join {
     Join { relation, global: false, join_operator: JoinOperator::CrossJoin(JoinConstraint::None) }
 }
 
-fn nested(from: TableWithJoins) -> TableFactor {
+pub(super) fn nested(from: TableWithJoins) -> TableFactor {
     if from.joins.is_empty() {
         from.relation
     } else {
@@ -35,7 +36,7 @@ fn nested(from: TableWithJoins) -> TableFactor {
 }
 
 /// The relations of a FROM as one.
-fn joined(from: impl IntoIterator<Item = TableWithJoins>) -> Option<TableWithJoins> {
+pub(super) fn joined(from: impl IntoIterator<Item = TableWithJoins>) -> Option<TableWithJoins> {
     from.into_iter().reduce(|mut left, right| {
         left.joins.push(cross_join(nested(right)));
         left
@@ -89,7 +90,7 @@ pub(super) struct Relations {
     pub source: OnceLock<LogicalPlan>,
 }
 
-fn with_column(plan: LogicalPlan, value: Expr) -> Result<LogicalPlanBuilder> {
+pub(super) fn with_column(plan: LogicalPlan, value: Expr) -> Result<LogicalPlanBuilder> {
     let columns: Vec<_> = plan.schema().columns().into_iter().map(Expr::Column).chain([value]).collect();
     LogicalPlanBuilder::from(plan).project(columns)
 }
@@ -127,8 +128,15 @@ impl RelationPlanner for Relations {
 fn is_lateral_unnest(join: &Join) -> bool {
     let has_alias_columns =
         |alias: &Option<ast::TableAlias>| alias.as_ref().is_some_and(|alias| !alias.columns.is_empty());
+    let name = |expr: &ast::Expr| match expr {
+        ast::Expr::Identifier(_) | ast::Expr::CompoundIdentifier(_) => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    };
+    let is_written_out = |list: &ast::Expr| {
+        matches!(list, ast::Expr::Array(_)) && ast::visit_expressions(list, name).is_continue()
+    };
     matches!(&join.relation, TableFactor::UNNEST { array_exprs, alias, .. }
-        if !(has_alias_columns(alias) && array_exprs.iter().all(|list| matches!(list, ast::Expr::Array(_)))))
+        if !(has_alias_columns(alias) && array_exprs.iter().all(is_written_out)))
 }
 
 fn unnest(left: LogicalPlan, join: Join, context: &mut dyn RelationPlannerContext) -> Result<LogicalPlan> {

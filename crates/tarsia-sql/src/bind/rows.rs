@@ -35,14 +35,14 @@ fn balanced(conditions: Vec<Expr>, op: &Op) -> Expr {
     paired(conditions, |left, right| binary(left, op.clone(), right))
 }
 
-fn check_size(repeated: &Expr, times: usize) -> Result<()> {
+pub(super) fn check_size(repeated: &Expr, times: usize) -> Result<()> {
     let mut nodes = 0;
     let _ = visit_expressions(repeated, |_| {
         nodes += times;
         ControlFlow::<()>::Continue(())
     });
     if nodes > MAX_REPEATED_NODES {
-        return Err(Error::invalid("this comparison of rows is too large: use a join"));
+        return Err(Error::invalid("this comparison is too large: use a join"));
     }
     Ok(())
 }

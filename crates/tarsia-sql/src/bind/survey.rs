@@ -5,12 +5,12 @@ use std::ops::ControlFlow;
 
 use arrow::datatypes::Field;
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArg, GroupByExpr, Ident, JoinConstraint, JoinOperator, Query, Select, SelectItem, SetExpr,
-    TableFactor, VisitMut, VisitorMut,
+    CteAsMaterialized, Expr, FunctionArg, GroupByExpr, Ident, JoinConstraint, JoinOperator, Query, Select,
+    SelectItem, SetExpr, TableFactor, VisitMut, VisitorMut,
 };
 use tarsia::{Error, Result, Snapshot};
 
-use super::{Binder, balance, relations};
+use super::{Binder, balance, relations, using};
 use crate::syntax::{self, AsOf, conjuncts, refuse};
 
 const MAX_VIEW_DEPTH: usize = 32;
@@ -36,6 +36,8 @@ pub(super) struct Survey {
     /// Whether the query can use a column without naming it.
     pub needs_all_columns: bool,
     pub has_natural_join: bool,
+    /// Or a natural join.
+    pub has_using: bool,
     pub has_window: bool,
     /// Whether DataFusion names the columns of some relation, as it does those of VALUES.
     pub has_built_in_columns: bool,
@@ -63,10 +65,19 @@ impl Survey {
     }
 }
 
+struct Cte {
+    name: String,
+    query: *const Query,
+    is_visible: bool,
+    is_volatile: bool,
+    uses: usize,
+}
+
 /// The common table expressions of one query.
 struct Scope {
-    /// Each one's name, and its query while that is still to be visited.
-    ctes: Vec<(String, Option<*const Query>)>,
+    ctes: Vec<Cte>,
+    /// Whether the query has a part, such as `random()`, that differs each time it runs.
+    is_volatile: bool,
     /// A view does not see the CTEs of the query that uses it.
     is_view: bool,
 }
@@ -135,10 +146,15 @@ impl VisitorMut for Surveyor<'_> {
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         balance::unions(&mut query.body);
         let ctes = query.with.iter().flat_map(|with| with.cte_tables.iter().map(|cte| (with.recursive, cte)));
-        let ctes = ctes.map(|(recursive, cte)| {
-            (cte.alias.name.value.to_lowercase(), (!recursive).then_some(&raw const *cte.query))
+        let ctes = ctes.map(|(recursive, cte)| Cte {
+            name: cte.alias.name.value.to_lowercase(),
+            query: &raw const *cte.query,
+            is_visible: recursive,
+            is_volatile: false,
+            uses: 0,
         });
-        self.scopes.push(Scope { ctes: ctes.collect(), is_view: std::mem::take(&mut self.entering_view) });
+        let is_view = std::mem::take(&mut self.entering_view);
+        self.scopes.push(Scope { ctes: ctes.collect(), is_volatile: false, is_view });
         self.survey.has_built_in_columns |= matches!(*query.body, SetExpr::Values(_));
         flow(refuse_any(&[
             (!query.locks.is_empty() || query.for_clause.is_some(), "FOR after a query"),
@@ -156,9 +172,18 @@ impl VisitorMut for Surveyor<'_> {
     }
 
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        self.scopes.pop();
-        for (_, pending) in self.scopes.last_mut().into_iter().flat_map(|scope| &mut scope.ctes) {
-            pending.take_if(|pending| std::ptr::eq(*pending, query));
+        let Some(scope) = self.scopes.pop() else { return ControlFlow::Continue(()) };
+        // Each use would else run it again, and get other values.
+        for (cte, found) in query.with.iter_mut().flat_map(|with| &mut with.cte_tables).zip(scope.ctes) {
+            if found.is_volatile && found.uses > 1 {
+                cte.materialized.get_or_insert(CteAsMaterialized::Materialized);
+            }
+        }
+        if let Some(outer) = self.scopes.last_mut() {
+            match outer.ctes.iter_mut().find(|cte| std::ptr::eq(cte.query, query)) {
+                Some(cte) => (cte.is_visible, cte.is_volatile) = (true, scope.is_volatile),
+                None => outer.is_volatile |= scope.is_volatile,
+            }
         }
         ControlFlow::Continue(())
     }
@@ -167,6 +192,7 @@ impl VisitorMut for Surveyor<'_> {
         let joins = || select.from.iter().flat_map(|from| &from.joins);
         self.survey.has_natural_join |=
             joins().any(|join| constraint(&join.join_operator) == Some(&JoinConstraint::Natural));
+        self.survey.has_using |= select.from.iter().any(using::has_using);
         self.survey.needs_all_columns |= self.survey.has_natural_join
             || select
                 .projection
@@ -180,6 +206,7 @@ impl VisitorMut for Surveyor<'_> {
         flow(refuse_any(&[
             (select.into.is_some(), "SELECT INTO (use CREATE TABLE AS)"),
             (select.prewhere.is_some(), "PREWHERE"),
+            (select.projection.iter().any(has_pattern), "* ILIKE"),
             (!select.connect_by.is_empty(), "CONNECT BY"),
             (select.value_table_mode.is_some(), "SELECT AS STRUCT or VALUE"),
             (
@@ -217,7 +244,10 @@ impl VisitorMut for Surveyor<'_> {
         } else if let Expr::Identifier(Ident { value, quote_style: Some('"'), .. }) = expr {
             self.survey.double_quoted.insert(value.to_lowercase());
         }
-        self.survey.has_window |= matches!(expr, Expr::Function(function) if function.over.is_some());
+        if let (Expr::Function(call), Some(scope)) = (&*expr, self.scopes.last_mut()) {
+            self.survey.has_window |= call.over.is_some();
+            scope.is_volatile |= self.binder.is_volatile(call);
+        }
         flow(self.binder.expand(expr))
     }
 
@@ -228,12 +258,16 @@ impl VisitorMut for Surveyor<'_> {
 }
 
 impl Surveyor<'_> {
-    fn is_cte(&self, name: &str) -> bool {
+    /// Returns whether there is such a CTE.
+    fn use_cte(&mut self, name: &str) -> bool {
         let visible = self.scopes.iter().rposition(|scope| scope.is_view).unwrap_or(0);
-        self.scopes[visible..]
-            .iter()
-            .flat_map(|scope| &scope.ctes)
-            .any(|(cte, pending)| cte == name && pending.is_none())
+        let mut ctes = self.scopes[visible..].iter_mut().flat_map(|scope| &mut scope.ctes);
+        let Some(cte) = ctes.rfind(|cte| cte.name == name && cte.is_visible) else { return false };
+        cte.uses += 1;
+        if let (true, Some(scope)) = (cte.is_volatile, self.scopes.last_mut()) {
+            scope.is_volatile = true;
+        }
+        true
     }
 
     fn relation(&mut self, factor: &mut TableFactor) -> Result<()> {
@@ -284,7 +318,7 @@ impl Surveyor<'_> {
         };
         let folded = ident.value.to_lowercase();
         let (is_cte, view) =
-            (args.is_none() && self.is_cte(&folded), self.views.get(&folded).filter(|_| args.is_none()));
+            (args.is_none() && self.use_cte(&folded), self.views.get(&folded).filter(|_| args.is_none()));
         if version.is_some() && (is_cte || view.is_some() || args.is_some()) {
             return Err(Error::invalid(format!("{ident} is not a table, so it has no versions")));
         } else if is_cte || args.is_some() && !is_our_function(&folded) {
@@ -327,6 +361,10 @@ pub(super) fn is_pattern_name(name: &Ident) -> bool {
 
 fn is_pattern(relation: &TableFactor) -> bool {
     matches!(relation, TableFactor::Table { name, .. } if name.0.iter().filter_map(|part| part.as_ident()).any(is_pattern_name))
+}
+
+fn has_pattern(item: &SelectItem) -> bool {
+    matches!(item, SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) if options.opt_ilike.is_some())
 }
 
 fn is_our_function(name: &str) -> bool {

@@ -165,7 +165,11 @@ impl Binder<'_> {
         let value = self.constant(&exact_literal(expr.clone(), column.data_type()));
         let value = value
             .and_then(|value| {
-                tarsia::cast::assign(&value.to_array().or_error()?, &self.assigned_type(column))
+                crate::semantics::assign(
+                    &value.to_array().or_error()?,
+                    &self.assigned_type(column),
+                    &self.zone(),
+                )
             })
             .and_then(|value| tarsia::cast::assign(&value, column.data_type()));
         value.map_err(|error| error.context(format_args!("column {:?}", column.name())))

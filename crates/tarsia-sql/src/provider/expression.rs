@@ -18,16 +18,18 @@ use tarsia::{Comparison, Expression, Filter, Value, col};
 use super::table_column;
 use super::text_equality;
 use crate::error::OrError;
+use crate::semantics::{CANONICAL, assign, with_unsigned_nans};
 
 type Physical = Arc<dyn PhysicalExpr>;
+/// The type that an assignment casts a result to, and the zone that it does so in.
+type Assigned = (DataType, Arc<str>);
 
 #[derive(Debug)]
 struct Compiled {
     expr: Physical,
     inputs: Vec<String>,
     volatile: bool,
-    /// The type that an assignment casts the result to.
-    assigned: Option<DataType>,
+    assigned: Option<Assigned>,
 }
 
 impl Expression for Compiled {
@@ -36,14 +38,16 @@ impl Expression for Compiled {
     }
 
     fn evaluate(&self, batch: &RecordBatch) -> tarsia::Result<ArrayRef> {
-        let values = self.expr.evaluate(batch).and_then(|values| values.into_array(batch.num_rows()));
+        let values = with_unsigned_nans(batch)
+            .and_then(|batch| self.expr.evaluate(&batch))
+            .and_then(|values| values.into_array(batch.num_rows()));
         let values = values.or_error().map_err(|error| match self.inputs.as_slice() {
             [] => error,
             inputs => error.context(format_args!("in an expression on {}", inputs.join(", "))),
         })?;
         self.assigned
             .as_ref()
-            .map_or(Ok(values.clone()), |data_type| tarsia::cast::assign(&values, data_type))
+            .map_or(Ok(values.clone()), |(data_type, zone)| assign(&values, data_type, zone))
     }
 
     fn is_volatile(&self) -> bool {
@@ -52,7 +56,7 @@ impl Expression for Compiled {
 }
 
 /// The expression, reading a batch of just the columns that it names.
-pub(crate) fn to_expression(expr: &Physical, assigned: Option<DataType>) -> Result<Arc<dyn Expression>> {
+pub(crate) fn to_expression(expr: &Physical, assigned: Option<Assigned>) -> Result<Arc<dyn Expression>> {
     let mut inputs: Vec<String> = Vec::new();
     let renumbered = expr.clone().transform_up(|expr| {
         let Some(column) = expr.downcast_ref::<Column>() else {
@@ -88,6 +92,11 @@ pub(super) struct Implied<'a> {
 }
 
 fn column_name(expr: &Physical) -> Option<&str> {
+    // The engine takes both zeros for equal, and prunes nothing that has a NaN.
+    if let Some(call) = expr.downcast_ref::<ScalarFunctionExpr>() {
+        let is_same = call.name() == CANONICAL && call.return_type().is_floating();
+        return is_same.then(|| column_name(&call.args()[0]))?;
+    }
     expr.downcast_ref::<Column>().map(|column| table_column(column.name()))
 }
 

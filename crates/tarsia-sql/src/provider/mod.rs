@@ -24,6 +24,7 @@ pub(crate) use supplied::{Batches, Extent, Supplied, renamed};
 use tarsia::{Filter, Snapshot};
 
 use crate::error::to_datafusion;
+use crate::semantics::unsigned_nans;
 use crate::shallow::balance_conditions;
 use crate::types::unpacked;
 
@@ -114,7 +115,13 @@ impl TableProvider for TarsiaProvider {
         }
         let is_filtered = !filter.is_all();
         let columns = schema.fields.iter().map(|field| table_column(field.name()));
-        let scan = self.snapshot.scan().columns(columns).filter(filter).unpack_dictionaries();
+        let scan = self
+            .snapshot
+            .scan()
+            .columns(columns)
+            .filter(filter)
+            .unpack_dictionaries()
+            .map_columns(unsigned_nans);
         let scan = limit.into_iter().fold(scan, tarsia::Scan::limit);
         // Starting the scan reads nothing yet, but it checks the partition filter and notes the
         // read. Both must happen even if `count(*)` is then answered from the statistics.

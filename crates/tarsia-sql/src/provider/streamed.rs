@@ -68,7 +68,8 @@ impl TableProvider for Streamed {
             let (schema, indices, most) =
                 (schema.clone(), indices.clone(), context.session_config().batch_size());
             let pieces = start().map_err(to_datafusion).map(move |batch| {
-                let batch = renamed(batch?.project(&indices)?, &schema)?;
+                let batch =
+                    renamed(crate::semantics::with_unsigned_nans(&batch?.project(&indices)?)?, &schema)?;
                 Result::<_>::Ok(slices(batch, most))
             });
             Ok(pieces.try_flatten().map(move |piece| if is_held { detached(piece?) } else { piece }).boxed())

@@ -125,11 +125,13 @@ fn from_front(texts: &ColumnarValue, starts: &ColumnarValue, rows: usize) -> Res
 }
 
 fn bounded(lengths: &ColumnarValue, rows: usize) -> Result<ColumnarValue> {
-    let all = cast_array(&lengths.to_array(rows)?, &DataType::Int64)?;
+    let is_literal = matches!(lengths, ColumnarValue::Scalar(_));
+    let (given, copies) = if is_literal { (1, rows as i64) } else { (rows, 1) };
+    let all = cast_array(&lengths.to_array(given)?, &DataType::Int64)?;
     let all: Int64Array = all.as_primitive::<Int64Type>().unary(|length| length.max(0));
-    match (all.iter().flatten().fold(0, i64::saturating_add), lengths) {
-        (total @ 0x8000_0000.., _) => exec_err!("padding would make {total} characters at once, over 2 GiB"),
-        (_, ColumnarValue::Scalar(_)) if rows > 0 => Ok(ScalarValue::try_from_array(&all, 0)?.into()),
+    match all.iter().flatten().fold(0, i64::saturating_add).saturating_mul(copies) {
+        total @ 0x8000_0000.. => exec_err!("padding would make {total} characters at once, over 2 GiB"),
+        _ if is_literal => Ok(ScalarValue::try_from_array(&all, 0)?.into()),
         _ => Ok(ColumnarValue::Array(Arc::new(all))),
     }
 }

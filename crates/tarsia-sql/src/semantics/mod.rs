@@ -2,8 +2,10 @@
 
 mod amended;
 mod arithmetic;
+mod canonical;
 mod checked;
 mod conditions;
+mod frames;
 mod functions;
 mod members;
 mod multisets;
@@ -18,12 +20,14 @@ mod types;
 
 use std::sync::{Arc, LazyLock};
 
+pub(crate) use canonical::{CANONICAL, unsigned_nans, with_unsigned_nans};
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
 use datafusion::optimizer::{Analyzer, Optimizer};
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
 pub(crate) use order::has_inner_order;
 pub(crate) use rewrite::rewrite_expressions;
+pub(crate) use timestamps::assign;
 pub(crate) use types::Types;
 
 /// The state that every session starts from. Building it takes longer than a small statement.
@@ -39,6 +43,8 @@ pub(crate) fn default_state() -> SessionState {
             // One shared table spares shuffling both sides, and keeps the probing side in order.
             .set_usize("datafusion.optimizer.hash_join_single_partition_threshold", 32 * shared_rows)
             .set_usize("datafusion.optimizer.hash_join_single_partition_threshold_rows", shared_rows)
+            // One NaN makes it drop groups that belong in the result.
+            .set_bool("datafusion.optimizer.enable_topk_aggregation", false)
             .set_bool("datafusion.sql_parser.enable_subquery_sort_elimination", false)
             .set_str("datafusion.execution.time_zone", "UTC");
         let mut planners = SessionStateDefaults::default_expr_planners();
@@ -49,6 +55,7 @@ pub(crate) fn default_state() -> SessionState {
         physical_rules.insert(1, Arc::new(order::KeepSorts));
         physical_rules.push(Arc::new(crate::spilling::SpillJoins));
         let mut rules = Analyzer::new().rules;
+        rules.insert(0, Arc::new(canonical::Spans));
         rules.insert(0, Arc::new(timestamps::InSessionZone));
         rules.insert(0, Arc::new(subqueries::Lookups));
         rules.insert(0, Arc::new(operands::Operands));
@@ -56,6 +63,8 @@ pub(crate) fn default_state() -> SessionState {
         let mut scalars = SessionStateDefaults::default_scalar_functions();
         scalars.extend(functions::all().into_iter().chain(amended::all()).map(Arc::new));
         rules.push(Arc::new(overflow::CheckOverflow));
+        rules.push(Arc::new(frames::Frames));
+        rules.push(Arc::new(canonical::FloatsAndKeys));
         let mut logical_rules = Vec::new();
         for rule in Optimizer::new().rules {
             let deepens = rule.name() == "push_down_filter";

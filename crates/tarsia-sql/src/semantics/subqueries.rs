@@ -1,22 +1,21 @@
-//! Correlated subqueries that give one value without an aggregate, as in
-//! `SET v = (SELECT v FROM s WHERE s.id = t.id)`.
+//! Correlated subqueries that DataFusion refuses, or turns into the wrong join.
 
 use std::sync::Arc;
 
 use arrow::array::{AsArray, UInt32Array};
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::Transformed;
-use datafusion::common::{Result, exec_err};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Result, exec_err, not_impl_err};
 use datafusion::functions_aggregate::array_agg::array_agg;
+use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, Subquery, Volatility, create_udf,
+    BinaryExpr, ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, Volatility,
+    create_udf, when,
 };
 use datafusion::optimizer::AnalyzerRule;
 
 use super::rewrite_expressions;
 
-/// DataFusion needs an aggregate, so the subquery collects its values. They are counted outside
-/// it, where only the keys that some row looks up can fail.
 #[derive(Debug)]
 pub(super) struct Lookups;
 
@@ -26,15 +25,28 @@ impl AnalyzerRule for Lookups {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        plan.apply_with_subqueries(|node| check_lateral(node).map(|()| TreeNodeRecursion::Continue))?;
         rewrite_expressions(plan, |expr, _| {
             let Expr::ScalarSubquery(lookup) = &expr else { return Ok(Transformed::no(expr)) };
             let LogicalPlan::Projection(select) = &*lookup.subquery else { return Ok(Transformed::no(expr)) };
             let ([value], LogicalPlan::Filter(rows)) = (select.expr.as_slice(), &*select.input) else {
                 return Ok(Transformed::no(expr));
             };
-            if lookup.outer_ref_columns.is_empty() || matches!(*rows.input, LogicalPlan::Aggregate(_)) {
-                return Ok(Transformed::no(expr));
+            match &*rows.input {
+                _ if lookup.outer_ref_columns.is_empty() => return Ok(Transformed::no(expr)),
+                // DataFusion drops a HAVING that is true of no rows.
+                LogicalPlan::Aggregate(all) if all.group_expr.is_empty() => {
+                    let value = when(rows.predicate.clone(), value.clone().unalias()).end()?;
+                    let value = LogicalPlanBuilder::from(rows.input.clone())
+                        .project([value.alias(select.schema.field(0).name())])?;
+                    let value = Subquery { subquery: Arc::new(value.build()?), ..lookup.clone() };
+                    return Ok(Transformed::yes(Expr::ScalarSubquery(value)));
+                }
+                LogicalPlan::Aggregate(_) => return Ok(Transformed::no(expr)),
+                _ => {}
             }
+            // It needs an aggregate, even for `SET v = (SELECT v FROM s WHERE s.id = t.id)`. So the subquery
+            // collects its values. They are counted outside, where only keys that some row looks up can fail.
             let values = LogicalPlanBuilder::from(select.input.clone())
                 .aggregate(Vec::<Expr>::new(), [array_agg(value.clone().unalias())])?
                 .build()?;
@@ -48,6 +60,39 @@ impl AnalyzerRule for Lookups {
             let values = Subquery { subquery: Arc::new(values), ..lookup.clone() };
             Ok(Transformed::yes(only.call(vec![Expr::ScalarSubquery(values)])))
         })
+    }
+}
+
+/// DataFusion makes a correlation's columns part of DISTINCT, which is right only if each has one value.
+fn check_lateral(node: &LogicalPlan) -> Result<()> {
+    let is_key = |column: &Expr, other: &Expr| matches!(column, Expr::Column(_)) && !other.any_column_refs();
+    let is_loose = |test: &&Expr| match test {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right })
+            if is_key(left, right) || is_key(right, left) =>
+        {
+            false
+        }
+        other => other.contains_outer(),
+    };
+    let has_loose = |node: &LogicalPlan| {
+        Ok(
+            matches!(node, LogicalPlan::Filter(rows) if split_conjunction(&rows.predicate).iter().any(is_loose)),
+        )
+    };
+    let is_wrong = |node: &LogicalPlan| match node {
+        LogicalPlan::Distinct(_) => node.exists(has_loose),
+        LogicalPlan::Aggregate(groups) if groups.aggr_expr.is_empty() => node.exists(has_loose),
+        _ => Ok(false),
+    };
+    let LogicalPlan::Join(join) = node else { return Ok(()) };
+    let right = if let LogicalPlan::SubqueryAlias(alias) = &*join.right { &alias.input } else { &join.right };
+    match &**right {
+        LogicalPlan::Subquery(lateral) if lateral.subquery.exists(is_wrong)? => {
+            not_impl_err!(
+                "a LATERAL subquery with DISTINCT or GROUP BY can be correlated only by equalities: write it as a join"
+            )
+        }
+        _ => Ok(()),
     }
 }
 

@@ -147,7 +147,7 @@ impl<V: ArrowPrimitiveType, W: TotalOf<V>> Adder<V, W> {
 }
 
 fn fits<T: DecimalType>(decimals: &ArrayRef, digits: u8) -> bool {
-    decimals.as_primitive::<T>().iter().flatten().all(|value| T::is_valid_decimal_precision(value, digits))
+    decimals.as_primitive::<T>().validate_decimal_precision(digits).is_ok()
 }
 
 /// The total of a table, a window or a group.

@@ -1,17 +1,26 @@
-//! Timestamps beside text and dates.
+//! Timestamps beside text, dates and other times.
 
-use arrow::datatypes::{DataType, TimeUnit};
+use std::sync::Arc;
+
+use arrow::array::timezone::Tz;
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::*;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result};
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, cast};
+use datafusion::functions::datetime::to_local_time;
+use datafusion::functions::datetime::to_local_time::adjust_to_local_time;
+use datafusion::logical_expr::{
+    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, TryCast, cast,
+};
 use datafusion::optimizer::AnalyzerRule;
 
 use super::rewrite::cells;
 use super::rewrite_expressions;
+use crate::error::OrError;
 
 /// Text and dates that meet a timestamp become microseconds, and days and hours are those of the
-/// session's zone. DataFusion would use nanoseconds, which end in 2262, and the column's zone.
+/// session's zone. DataFusion would use nanoseconds, which end in 2262, and the column's zone or UTC.
 #[derive(Debug)]
 pub(super) struct InSessionZone;
 
@@ -23,9 +32,24 @@ impl AnalyzerRule for InSessionZone {
     fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
         let zone = config.execution.time_zone.as_ref().map_or("UTC", |zone| zone.as_str());
         rewrite_expressions(plan, |mut expr, schema| {
+            let type_of = |expr: &Expr| expr.get_type(schema).unwrap_or(DataType::Null);
             let changed = match &mut expr {
                 Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.negate().is_some() => {
                     convert(left, [&mut **right], schema, zone) || convert(right, [&mut **left], schema, zone)
+                }
+                Expr::BinaryExpr(BinaryExpr { left, op: Operator::Plus | Operator::Minus, right }) => {
+                    match (type_of(right), left, right) {
+                        // A day is not 24 hours where the clocks change.
+                        (DataType::Interval(_), time, _) => match rezone(time, schema, zone) {
+                            Some(own) => return Ok(Transformed::yes(cast(expr, own))),
+                            None => false,
+                        },
+                        (DataType::Timestamp(..) | DataType::Date32, left, right) => {
+                            convert(left, [&mut **right], schema, zone)
+                                || convert(right, [&mut **left], schema, zone)
+                        }
+                        _ => false,
+                    }
                 }
                 Expr::Between(between) => {
                     convert(&between.expr, [&mut *between.low, &mut *between.high], schema, zone)
@@ -38,11 +62,33 @@ impl AnalyzerRule for InSessionZone {
                     }
                     changed
                 }
-                Expr::Cast(cast) if *cast.field.data_type() == DataType::Date32 => {
-                    rezone(&mut cast.expr, schema, zone)
+                Expr::InSubquery(among) if among.subquery.subquery.schema().fields().len() == 1 => {
+                    let rows = &mut among.subquery.subquery;
+                    let mut item = Expr::Column(rows.schema().columns().remove(0));
+                    if adapt(&mut item, rows.schema(), || type_of(&among.expr), zone) {
+                        *rows = LogicalPlanBuilder::from(rows.clone())
+                            .project([item.alias("#item")])?
+                            .build()?
+                            .into();
+                        true
+                    } else {
+                        adapt(&mut among.expr, schema, || rows.schema().field(0).data_type().clone(), zone)
+                    }
+                }
+                Expr::Cast(Cast { expr: time, field }) | Expr::TryCast(TryCast { expr: time, field }) => {
+                    match field.data_type() {
+                        DataType::Timestamp(_, None)
+                            if matches!(type_of(time), DataType::Timestamp(_, Some(_))) =>
+                        {
+                            rezone(time, schema, zone);
+                            **time = to_local_time().call(vec![std::mem::take(time)]);
+                            true
+                        }
+                        to => is_local(to) && rezone(time, schema, zone).is_some(),
+                    }
                 }
                 Expr::ScalarFunction(call) if call.name() == "date_part" => {
-                    call.args.last_mut().is_some_and(|time| rezone(time, schema, zone))
+                    call.args.last_mut().and_then(|time| rezone(time, schema, zone)).is_some()
                 }
                 _ => false,
             };
@@ -51,16 +97,41 @@ impl AnalyzerRule for InSessionZone {
     }
 }
 
-fn rezone(time: &mut Expr, schema: &DFSchema, zone: &str) -> bool {
+/// Whether values of the type are read off a calendar or a clock, in no zone.
+fn is_local(data_type: &DataType) -> bool {
+    use DataType as T;
+    matches!(data_type, T::Date32 | T::Date64 | T::Time32(_) | T::Time64(_) | T::Timestamp(_, None))
+}
+
+/// Casts values for a column. An instant gives the date and time that it has in `zone`, as in CAST.
+pub(crate) fn assign(values: &ArrayRef, to: &DataType, zone: &str) -> tarsia::Result<ArrayRef> {
+    fn local<T: ArrowTimestampType>(instants: &ArrayRef, zone: Tz) -> tarsia::Result<ArrayRef> {
+        let adjust = |instant| adjust_to_local_time::<T>(instant, zone);
+        Ok(Arc::new(instants.as_primitive::<T>().try_unary::<_, T, _>(adjust).or_error()?))
+    }
+    let values = match values.data_type() {
+        DataType::Timestamp(unit, Some(_)) if is_local(to) => &match unit {
+            TimeUnit::Second => local::<TimestampSecondType>(values, zone.parse()?),
+            TimeUnit::Millisecond => local::<TimestampMillisecondType>(values, zone.parse()?),
+            TimeUnit::Microsecond => local::<TimestampMicrosecondType>(values, zone.parse()?),
+            TimeUnit::Nanosecond => local::<TimestampNanosecondType>(values, zone.parse()?),
+        }?,
+        _ => values,
+    };
+    tarsia::cast::assign(values, to)
+}
+
+/// Puts an instant in the session's zone, and returns its former type if that changed it.
+fn rezone(time: &mut Expr, schema: &DFSchema, zone: &str) -> Option<DataType> {
     // A cast, and so AT TIME ZONE, has said which zone it wants.
     let is_explicit = matches!(time, Expr::Cast(_))
         || matches!(time, Expr::ScalarFunction(call) if call.name() == "timezone");
     match time.get_type(schema) {
         Ok(DataType::Timestamp(unit, Some(own))) if *own != *zone && !is_explicit => {
             *time = cast(std::mem::take(time), DataType::Timestamp(unit, Some(zone.into())));
-            true
+            Some(DataType::Timestamp(unit, Some(own)))
         }
-        _ => false,
+        _ => None,
     }
 }
 
@@ -70,18 +141,36 @@ fn convert<'a>(
     schema: &DFSchema,
     zone: &str,
 ) -> bool {
-    let mut changed = false;
-    let adapts = |other: &&mut Expr| match other {
-        Expr::Literal(value, _) => value.try_as_str().is_some() || value.data_type() == DataType::Date32,
-        other => other.get_type(schema).is_ok_and(|found| found == DataType::Date32),
+    let subject = std::cell::LazyCell::new(|| subject.get_type(schema).unwrap_or(DataType::Null));
+    others.into_iter().fold(false, |changed, other| changed | adapt(other, schema, || subject.clone(), zone))
+}
+
+/// Gives a value the type of the timestamp or time that it meets.
+fn adapt(value: &mut Expr, schema: &DFSchema, subject: impl Fn() -> DataType, zone: &str) -> bool {
+    use DataType as T;
+    let own = match value {
+        Expr::Literal(text, _) if text.try_as_str().is_some() => T::Utf8,
+        _ if let Ok(own) = value.get_type(schema)
+            && is_local(&own) =>
+        {
+            own
+        }
+        _ => return false,
     };
-    for text in others.into_iter().filter(adapts) {
-        let Ok(DataType::Timestamp(unit, subject_zone)) = subject.get_type(schema) else { return false };
-        let unit = unit.max(TimeUnit::Microsecond);
-        let parsed =
-            cast(text.clone(), DataType::Timestamp(unit, subject_zone.as_ref().map(|_| zone.into())));
-        *text = cast(parsed, DataType::Timestamp(unit, subject_zone));
-        changed = true;
-    }
-    changed
+    let (unit, subject_zone) = match (own, subject()) {
+        (T::Utf8 | T::Date32, T::Timestamp(unit, subject_zone)) => {
+            (unit.max(TimeUnit::Microsecond), subject_zone)
+        }
+        (T::Timestamp(own, None), T::Timestamp(unit, Some(subject_zone))) => {
+            (unit.max(own), Some(subject_zone))
+        }
+        (T::Time32(own) | T::Time64(own), finer @ (T::Time32(unit) | T::Time64(unit))) if own < unit => {
+            *value = cast(std::mem::take(value), finer);
+            return true;
+        }
+        _ => return false,
+    };
+    let parsed = cast(std::mem::take(value), T::Timestamp(unit, subject_zone.as_ref().map(|_| zone.into())));
+    *value = cast(parsed, T::Timestamp(unit, subject_zone));
+    true
 }

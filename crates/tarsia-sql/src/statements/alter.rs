@@ -1,10 +1,12 @@
 //! ALTER TABLE.
 
+use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr};
 use tarsia::{Error, Result, Snapshot, Transaction, Value};
 
 use crate::bind::Binder;
 use crate::bind::generated::generation;
-use crate::syntax::{Alter, PartitionValues};
+use crate::syntax::{Alter, PartitionValues, all_of, conjuncts};
+use crate::types::unpacked;
 
 /// The form in which the engine takes a partition's values.
 pub(super) fn borrowed(values: &[(String, Value)]) -> Vec<(&str, Value)> {
@@ -60,7 +62,23 @@ impl Binder<'_> {
             }
             Alter::DropPartition { filter: condition, if_exists } => {
                 let rows = table.rows();
-                txn.drop_partitions(&self.filter(&table, Some(condition)).await?).await?;
+                let mut named = Vec::new();
+                for part in conjuncts(condition) {
+                    let mut part = part.clone();
+                    match &mut part {
+                        Expr::BinaryOp { left, op: BinaryOperator::Eq | BinaryOperator::NotEq, right }
+                            if let Expr::Identifier(name) = &**left =>
+                        {
+                            self.keep_as_typed(right, &table, &name.value)?
+                        }
+                        Expr::InList { expr, list, .. } if let Expr::Identifier(name) = &**expr => list
+                            .iter_mut()
+                            .try_for_each(|value| self.keep_as_typed(value, &table, &name.value))?,
+                        _ => {}
+                    }
+                    named.push(part);
+                }
+                txn.drop_partitions(&self.filter(&table, all_of(named).as_ref()).await?).await?;
                 if txn.snapshot().rows() == rows && !if_exists {
                     return Err(Error::not_found(format!(
                         "table {:?} has no partition where {condition}",
@@ -79,8 +97,30 @@ impl Binder<'_> {
         values: &PartitionValues,
     ) -> Result<Vec<(String, Value)>> {
         let given = values.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
-        given
-            .map(|(name, value)| Ok((name.clone(), Value(self.assigned(value, &table.column(name)?)?))))
-            .collect()
+        let cast = |(name, value): (&String, &Expr)| {
+            let mut value = value.clone();
+            self.keep_as_typed(&mut value, table, name)?;
+            Ok((name.clone(), Value(self.assigned(&value, &table.column(name)?)?)))
+        };
+        given.map(cast).collect()
+    }
+
+    /// A number names a partition of text by its digits: `0501` is not `'501'`, nor `2026-01-01` `'2024'`.
+    fn keep_as_typed(&self, value: &mut Expr, table: &Snapshot, column: &str) -> Result<()> {
+        if !table.column(column).is_ok_and(|column| unpacked(column.data_type()).is_string()) {
+            return Ok(());
+        }
+        match &*value {
+            Expr::Value(number) if let ast::Value::Number(digits, _) = &number.value => {
+                *value = Expr::value(ast::Value::SingleQuotedString(digits.clone()))
+            }
+            other if self.constant(other).is_ok_and(|value| value.data_type().is_numeric()) => {
+                return Err(Error::invalid(format!(
+                    "the partition column {column:?} holds text, and {other} is a number: text goes in single quotes"
+                )));
+            }
+            _ => {}
+        }
+        Ok(())
     }
 }

@@ -97,6 +97,7 @@ impl Binder<'_> {
             }
             check_width(&table, &columns, taken.len())?;
             let maker = RowMaker::new(self, &table, &columns, true)?.for_insert(&table, constants)?;
+            maker.check(schema.project(&taken)?.fields())?;
             let rows =
                 move |batch: RecordBatch| maker.batch(batch.project(&taken)?.columns(), batch.num_rows());
             Data::stream(batches.map(move |batch| batch.and_then(&rows)))
@@ -135,7 +136,11 @@ impl Binder<'_> {
             };
             let values = values.rows.iter().map(value).collect::<Result<Vec<_>>>()?;
             let cast_run = |run: &[ScalarValue]| {
-                tarsia::cast::assign(&ScalarValue::iter_to_array(run.to_vec()).or_error()?, field.data_type())
+                crate::semantics::assign(
+                    &ScalarValue::iter_to_array(run.to_vec()).or_error()?,
+                    field.data_type(),
+                    &self.zone(),
+                )
             };
             let runs = values
                 .chunk_by(|a, b| a.data_type() == b.data_type())

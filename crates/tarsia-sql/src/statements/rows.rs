@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::sql::sqlparser::ast::Expr;
+use tarsia::cast::check_extension;
 use tarsia::{Error, Result, Snapshot};
 
 use crate::bind::Binder;
@@ -28,6 +29,7 @@ pub(crate) struct RowMaker {
     /// Columns that have one value in every row.
     constants: Vec<(String, ArrayRef)>,
     casts: bool,
+    zone: Arc<str>,
 }
 
 impl RowMaker {
@@ -38,7 +40,7 @@ impl RowMaker {
         let mut seen = HashSet::new();
         match columns.iter().find(|column| !seen.insert(column.name())) {
             Some(twice) => Err(Error::invalid(format!("column {:?} is given two values", twice.name()))),
-            None => Ok(Self { columns, constants: Vec::new(), casts }),
+            None => Ok(Self { columns, constants: Vec::new(), casts, zone: binder.zone() }),
         }
     }
 
@@ -65,11 +67,16 @@ impl RowMaker {
         Ok(self)
     }
 
+    /// Takes the fields of the values to come, which say more than their arrays do.
+    pub fn check(&self, given: &[FieldRef]) -> Result<()> {
+        given.iter().zip(&self.columns).try_for_each(|(given, column)| check_extension(given, column))
+    }
+
     pub fn batch(&self, values: &[ArrayRef], rows: usize) -> Result<RecordBatch> {
         let mut columns = Vec::with_capacity(self.columns.len() + self.constants.len());
         for (column, values) in self.columns.iter().zip(values) {
             let cast = if self.casts {
-                tarsia::cast::assign(values, column.data_type())
+                crate::semantics::assign(values, column.data_type(), &self.zone)
             } else {
                 Ok(values.clone())
             };

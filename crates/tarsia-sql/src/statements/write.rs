@@ -26,6 +26,12 @@ impl Binder<'_> {
                 txn.overwrite(data.clone(), &what).await
             }
             Write::UpdateByAddress { rows, columns } => {
+                for (name, index) in &columns[1..] {
+                    tarsia::cast::check_extension(
+                        rows.schema().field(*index),
+                        &txn.snapshot().column(name)?,
+                    )?;
+                }
                 let change = |batch: RecordBatch| async move {
                     let named = columns.iter().map(|(name, index)| (name, batch.column(*index).clone()));
                     let mut values = RecordBatch::try_from_iter(named)?;

@@ -123,7 +123,6 @@ pub(crate) struct Create {
 pub(crate) type PartitionValues = Vec<(String, Option<Expr>)>;
 
 #[derive(Clone)]
-#[expect(clippy::large_enum_variant, reason = "there is one to a statement")]
 pub(crate) enum Write {
     Insert(Insert),
     Change(RowChange),
@@ -189,6 +188,8 @@ pub(crate) struct RowChange {
     pub clauses: Vec<Clause>,
     /// Values come from a caller's data, so they must have the column's kind of type already.
     pub strict: bool,
+    /// With such data, pairs of the table's key column and the data's own.
+    pub keys: Vec<(String, String)>,
 }
 
 impl RowChange {

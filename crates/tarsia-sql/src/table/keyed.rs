@@ -97,7 +97,7 @@ impl Keyed {
         change.source = vec![alone(table_factor(SOURCE_DATA, Some(source)))];
         let keys: Vec<_> = self.on.iter().map(|(key, _)| key.as_str()).collect();
         Ok((
-            RowChange { alias: Some(target), strict: true, ..change },
+            RowChange { alias: Some(target), strict: true, keys: self.on.clone(), ..change },
             format!("{call} on {}", keys.join(", ")),
         ))
     }

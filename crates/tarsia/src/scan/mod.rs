@@ -15,7 +15,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
 pub(crate) use columns::{BoundExpression, Col, Columns};
 pub use estimate::Estimate;
@@ -45,6 +45,7 @@ pub struct Scan {
     limit: Option<usize>,
     batch_size: Option<usize>,
     unpacked: bool,
+    map: fn(&ArrayRef) -> ArrayRef,
     seed: Option<u64>,
     shard: Option<Shard>,
 }
@@ -59,6 +60,7 @@ impl Scan {
             limit: None,
             batch_size: None,
             unpacked: false,
+            map: Arc::clone,
             seed: None,
             shard: None,
         }
@@ -112,6 +114,12 @@ impl Scan {
     /// Yields dictionary columns as their values, which is faster.
     pub fn unpack_dictionaries(mut self) -> Self {
         self.unpacked = true;
+        self
+    }
+
+    /// Passes each column through `map`, which keeps its type and length, on the core that has just read it.
+    pub fn map_columns(mut self, map: fn(&ArrayRef) -> ArrayRef) -> Self {
+        self.map = map;
         self
     }
 
@@ -174,7 +182,10 @@ impl Scan {
             Arc::new(Schema::new(cols.iter().map(|col| col.to_arrow(self.unpacked)).collect::<Vec<_>>()));
         let mut columns = Columns::default();
         let sources = cols.into_iter().map(|col| columns.add(col)).collect();
-        Ok((columns, Output { schema, sources, batch_size: self.batch_size.unwrap_or(usize::MAX) }))
+        Ok((
+            columns,
+            Output { schema, sources, map: self.map, batch_size: self.batch_size.unwrap_or(usize::MAX) },
+        ))
     }
 
     /// Just the segments, and the rows of the last, that hold the first `limit` rows.

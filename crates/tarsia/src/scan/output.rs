@@ -9,6 +9,7 @@ pub(super) struct Output {
     pub schema: SchemaRef,
     /// For each column of the schema, its index among those read.
     pub sources: Vec<usize>,
+    pub map: fn(&ArrayRef) -> ArrayRef,
     pub batch_size: usize,
 }
 
@@ -26,6 +27,7 @@ impl Output {
                 column.as_string_opt().filter(|_| matches!(field.data_type(), DataType::Dictionary(..)));
             text.and_then(|text| pack_text(text, field.data_type()))
                 .unwrap_or_else(|| arrays::convert(&column, field.data_type()))
+                .map(|column| (self.map)(&column))
                 .map_err(|error| error.context(format_args!("column {:?}", field.name())))
         });
         arrays::batch(&self.schema, declared.collect::<Result<_>>()?, rows.len())

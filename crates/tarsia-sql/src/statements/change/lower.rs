@@ -123,12 +123,7 @@ impl Binder<'_> {
                 Expr::CompoundIdentifier(parts) if parts[0].value.to_lowercase() == target => {
                     ControlFlow::Continue(())
                 }
-                Expr::Function(call)
-                    if ["random", "rand", "uuid"]
-                        .contains(&call.name.to_string().to_lowercase().as_str()) =>
-                {
-                    ControlFlow::Break(())
-                }
+                Expr::Function(call) if self.is_volatile(call) => ControlFlow::Break(()),
                 Expr::Identifier(_) | Expr::CompoundIdentifier(_) => ControlFlow::Break(()),
                 _ if is_subquery(expr) => ControlFlow::Break(()),
                 _ => ControlFlow::Continue(()),
@@ -200,8 +195,14 @@ impl Binder<'_> {
         };
         let clause_column = (!always_applies).then(|| lowering.push(vec![choice]).start);
 
-        let Lowering { binder, items, owners, .. } = lowering;
+        let Lowering { binder, items, owners, target, .. } = lowering;
         let bound = binder.bind(binder.select_from(change, items)?).await?;
+        check_sides(&bound.plan, &owners, &change.clauses, &target.value)?;
+        for effect in &effects {
+            if let Effect::Update(maker, columns) | Effect::Insert(maker, columns) = effect {
+                maker.check(&bound.plan.schema().fields()[columns.clone()])?;
+            }
+        }
         let plan = match clause_column {
             Some(column) => guard_values(bound.plan, column, &owners)?,
             None => bound.plan,
@@ -380,6 +381,31 @@ impl VisitorMut for Qualifier<'_> {
         }
         ControlFlow::Continue(())
     }
+}
+
+/// A clause for rows that only one side has cannot take a value from the other.
+fn check_sides(
+    plan: &LogicalPlan,
+    owners: &[(Range<usize>, u32)],
+    clauses: &[Clause],
+    target: &str,
+) -> Result<()> {
+    let LogicalPlan::Projection(select) = plan else { return Ok(()) };
+    for (columns, number) in owners {
+        let (is_target_absent, clause) = match clauses[*number as usize].when {
+            When::Matched => continue,
+            When::NotInTarget => (true, "WHEN NOT MATCHED has no target row"),
+            When::NotInSource => (false, "WHEN NOT MATCHED BY SOURCE has no source row"),
+        };
+        for column in select.expr[columns.clone()].iter().flat_map(logical::Expr::column_refs) {
+            if column.relation.as_ref().is_some_and(|side| same_name(side.table(), target))
+                == is_target_absent
+            {
+                return Err(Error::invalid(format!("{clause}, so it cannot use {:?}", column.flat_name())));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Chooses each row's clause first, and then computes only that clause's values. Another clause's

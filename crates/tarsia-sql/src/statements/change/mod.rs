@@ -28,7 +28,10 @@ const LONG_TEXT_BYTES: usize = 4 << 10;
 impl Binder<'_> {
     pub(super) async fn change(&self, change: &RowChange, txn: &mut Transaction) -> Result<()> {
         let inserts = change.clauses.iter().any(|clause| clause.when == When::NotInTarget);
-        let binder = self.aimed_at(txn, !inserts, change.evolve);
+        let mut binder = self.aimed_at(txn, !inserts, change.evolve);
+        for rows in binder.data.values_mut() {
+            rows.fit_keys(&change.keys, &txn.snapshot())?;
+        }
         let lowered = binder.lower(change).await?;
         let streams = change.source.is_empty() && made_bytes(&lowered.plan) <= LONG_TEXT_BYTES;
         if streams && binder.change_row_wise(&lowered, change.evolve, txn).await? {
@@ -66,14 +69,14 @@ impl Binder<'_> {
         for (column, expr) in maker.columns.iter().zip(&row_wise.values[columns.clone()]) {
             let data_type = column.data_type();
             let constant = if let Expr::Literal(value, _) = expr {
-                tarsia::cast::assign(&value.to_array().or_error()?, data_type).ok()
+                crate::semantics::assign(&value.to_array().or_error()?, data_type, &self.zone()).ok()
             } else {
                 None
             };
             let computed = || -> Result<std::sync::Arc<dyn Expression>> {
                 to_expression(
                     &self.state.create_physical_expr(expr.clone(), &row_wise.schema).or_error()?,
-                    Some(data_type.clone()),
+                    Some((data_type.clone(), self.zone())),
                 )
                 .or_error()
             };
