@@ -42,6 +42,8 @@ def read_both(db, folder, first, second):
         (pa.array([datetime(2024, 1, 1)], pa.timestamp("ms")), pa.array([MOMENT])),
         (pa.array([MOMENT], pa.timestamp("ns")), pa.array([datetime(9999, 1, 1)])),
         (pa.array([[0.1], None]), pa.array([[1.5]], pa.list_(pa.float32()))),
+        (pa.array([[1.5]], pa.list_(pa.float32())), pa.array([[0.1]])),
+        (pa.array([{"x": Decimal("1.5")}]), pa.array([{"x": Decimal("1.257")}])),
     ],
 )
 def test_the_shared_type_keeps_every_value(db, tmp_path, first, second):
@@ -63,8 +65,8 @@ def test_a_struct_may_lack_a_field_and_have_a_narrower_one(db, tmp_path):
     ("first", "second"),
     [
         (pa.array([MOMENT]), pa.array([1], pa.timestamp("ns"))),
-        (pa.array([[1.5]], pa.list_(pa.float32())), pa.array([[0.1]])),
-        (pa.array([{"x": Decimal("1.5")}]), pa.array([{"x": Decimal("1.257")}])),
+        (pa.array([[1.5]]), pa.array([[2**53 + 1]])),
+        (pa.array([{"x": 1.5}]), pa.array([{"x": 2**53 + 1}])),
         (pa.array([1]), pa.array(["007"])),
         (pa.array([True]), pa.array(["yes"])),
     ],

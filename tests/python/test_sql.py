@@ -109,3 +109,11 @@ def test_command(db: tarsia.Database, t: tarsia.Table) -> None:
     failed = run("SELECT * FROM gone")
     assert (failed.returncode, failed.stdout) == (1, "")
     assert failed.stderr.startswith("error: ")
+
+
+def test_a_list_parameter_skips_partitions(db):
+    db.sql("CREATE TABLE p (v INT) PARTITIONED BY (k BIGINT)")
+    db.sql("INSERT INTO p VALUES (1, 1), (2, 2), (3, 3)")
+    for test in ["k IN UNNEST(@keys)", "k = ANY(@keys)"]:
+        plan = db.sql(f"EXPLAIN SELECT v FROM p WHERE {test}", params={"keys": [2]})
+        assert "partitions=1, files=1" in str(plan.to_arrow().to_pylist())

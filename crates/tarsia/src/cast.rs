@@ -213,7 +213,9 @@ fn family(data_type: &DataType) -> &'static str {
 
 fn fit_flat(array: &ArrayRef, to: &DataType, rule: Rule) -> Result<ArrayRef> {
     let from = array.data_type();
-    let cast = convert(array, to)?;
+    // As text, a float has the digits that its author typed.
+    let typed = if from.is_floating() && to.is_decimal() { &convert(array, &DataType::Utf8)? } else { array };
+    let cast = convert(typed, to)?;
     // Only 0 and 1 come back from a boolean.
     let drops_fraction =
         from.is_numeric() && (to.is_integer() && !from.is_integer() || *to == DataType::Boolean);

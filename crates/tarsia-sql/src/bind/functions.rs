@@ -87,9 +87,10 @@ fn filled(template: &str, arguments: impl IntoIterator<Item = Expr>) -> Result<E
 
 /// Unknown, not false, if the item is not found and the list has a NULL.
 fn is_in_list(item: &Expr, list: &Expr) -> Result<Expr> {
-    super::rows::check_size(list, 3)?;
-    let test = "array_has($2, $1) AND NOT empty($3) OR array_position($4, NULL) IS NOT NULL AND NULL";
-    filled(test, [item, list, list, list].map(Expr::clone))
+    super::rows::check_size(list, 4)?;
+    let test = "CASE WHEN cardinality($2) = 0 THEN false WHEN $3 IS NOT NULL \
+        THEN array_has($4, $1) OR array_position($5, NULL) IS NOT NULL AND NULL END";
+    filled(test, [item, list, list, list, list].map(Expr::clone))
 }
 
 /// A number with more digits than a double or an integer holds, as a decimal.

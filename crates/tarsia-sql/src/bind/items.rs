@@ -5,9 +5,9 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, SelectItem, visit_expressions_mut};
 
-use crate::syntax::quoted;
+use crate::syntax::{is_subquery, quoted};
 
-/// What DataFusion's name for an expression depends on: not casts, brackets or what IN and EXISTS test. The table of a
+/// What DataFusion's name for an expression depends on: not casts, brackets or subqueries. The table of a
 /// column comes apart, since the column may be named with or without it.
 fn identity(expr: &Expr) -> (String, Option<String>) {
     let mut expr = expr.clone();
@@ -18,7 +18,7 @@ fn identity(expr: &Expr) -> (String, Option<String>) {
             }
             Expr::BinaryOp { op: op @ BinaryOperator::DuckIntegerDivide, .. } => *op = BinaryOperator::Divide,
             Expr::TypedString(typed) => *expr = Expr::Value(typed.value.clone()),
-            Expr::InSubquery { .. } | Expr::Exists { .. } => *expr = Expr::Tuple(Vec::new()),
+            _ if is_subquery(expr) => *expr = Expr::Tuple(Vec::new()),
             Expr::Identifier(name) => name.quote_style = None,
             _ => {}
         }

@@ -6,6 +6,7 @@ mod functions;
 pub(crate) mod generated;
 mod items;
 mod names;
+mod positions;
 mod relations;
 mod rows;
 mod shards;

@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use tarsia::{Error, Result, Snapshot};
 
-use super::{Binder, balance, relations, using};
+use super::{Binder, balance, positions, relations, using};
 use crate::syntax::{self, AsOf, conjuncts, refuse};
 
 const MAX_VIEW_DEPTH: usize = 32;
@@ -145,6 +145,7 @@ impl VisitorMut for Surveyor<'_> {
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         balance::unions(&mut query.body);
+        positions::sort_by_aliases(query);
         let ctes = query.with.iter().flat_map(|with| with.cte_tables.iter().map(|cte| (with.recursive, cte)));
         let ctes = ctes.map(|(recursive, cte)| Cte {
             name: cte.alias.name.value.to_lowercase(),
@@ -203,6 +204,7 @@ impl VisitorMut for Surveyor<'_> {
         let conditions = select.selection.iter().filter(|_| is_one_pattern).flat_map(conjuncts).cloned();
         self.conditions.push(conditions.collect());
         relations::nest_unnests(&mut select.from);
+        flow(positions::resolve(select))?;
         flow(refuse_any(&[
             (select.into.is_some(), "SELECT INTO (use CREATE TABLE AS)"),
             (select.prewhere.is_some(), "PREWHERE"),

@@ -195,21 +195,7 @@ impl UsingJoins {
             select.projection = items;
             qualify(&mut **select, &keys);
             select.from = vec![alone(self.relation_of(&from.plan))];
-            // In ORDER BY, a name is first looked for among the results.
-            for item in &select.projection {
-                let is_shown =
-                    |key: &Column| select.projection.contains(&SelectItem::UnnamedExpr(spelt(key)));
-                match item {
-                    SelectItem::ExprWithAlias { alias, .. } => drop(keys.remove(&alias.value)),
-                    SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts))
-                        if let [_, name] = &parts[..]
-                            && keys.get(&name.value).is_some_and(|key| !is_shown(key)) =>
-                    {
-                        keys.remove(&name.value);
-                    }
-                    _ => {}
-                }
-            }
+            keys.retain(|_, key| !is_shadowed(key, &select.projection));
             qualify(&mut query.order_by, &keys);
         }
         context.plan(TableFactor::Derived { lateral: false, subquery: query, alias: None, sample: None })
@@ -300,7 +286,10 @@ impl UsingJoins {
             visible.push(match kind {
                 J::Right(_) | J::RightOuter(_) => theirs,
                 J::FullOuter(_) => {
-                    let merged = Column::new(Some(TableReference::bare(self.name_of(&plan))), &ours.name);
+                    let merged = Column::new(
+                        Some(TableReference::bare(self.name_of(&plan).replace(PLANNED, "joined"))),
+                        &ours.name,
+                    );
                     let either = coalesce().call(vec![ours.into(), theirs.into()]);
                     plan = with_column(plan, either.alias_qualified(merged.relation.clone(), &merged.name))?
                         .build()?;
@@ -315,6 +304,24 @@ impl UsingJoins {
         visible.extend(known.chain(plan.schema().columns()).filter(|column| open.remove(column)));
         Ok(Joined { plan, visible })
     }
+}
+
+/// Whether a key's name means another column in ORDER BY, which looks among the results first.
+fn is_shadowed(key: &Column, items: &[SelectItem]) -> bool {
+    let mut tables = Vec::new();
+    for item in items {
+        match item {
+            SelectItem::ExprWithAlias { alias, .. } if alias.value == key.name => return true,
+            SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts))
+                if let [table, name] = &parts[..]
+                    && name.value == key.name =>
+            {
+                tables.push(table.value.as_str())
+            }
+            _ => {}
+        }
+    }
+    !tables.is_empty() && key.relation.as_ref().is_some_and(|own| !tables.contains(&own.table()))
 }
 
 fn key_names(join: &Join, left: &Joined, right: &Joined) -> Result<Vec<String>> {
@@ -398,6 +405,11 @@ fn qualify(node: &mut impl VisitMut, keys: &HashMap<String, Column>) {
         keys: &'a HashMap<String, Column>,
         inner_scopes: usize,
     }
+    impl Qualify<'_> {
+        fn hides_key(&self, expr: &Expr) -> bool {
+            matches!(expr, Expr::Lambda(lambda) if lambda.params.iter().any(|own| self.keys.contains_key(&own.name.value)))
+        }
+    }
     impl VisitorMut for Qualify<'_> {
         type Break = ();
 
@@ -412,13 +424,13 @@ fn qualify(node: &mut impl VisitMut, keys: &HashMap<String, Column>) {
         }
 
         fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-            self.inner_scopes += usize::from(matches!(expr, Expr::Lambda(_)));
+            self.inner_scopes += usize::from(self.hides_key(expr));
             ControlFlow::Continue(())
         }
 
         fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
             match expr {
-                Expr::Lambda(_) => self.inner_scopes -= 1,
+                _ if self.hides_key(expr) => self.inner_scopes -= 1,
                 Expr::Identifier(name)
                     if let (0, Some(key)) = (self.inner_scopes, self.keys.get(&name.value)) =>
                 {

@@ -7,7 +7,7 @@ use arrow::array::{AsArray, Int64Array};
 use arrow::compute::cast as cast_array;
 use arrow::datatypes::{DataType, FieldRef, Int64Type};
 use datafusion::common::{DFSchema, Result, ScalarValue, exec_err, plan_err};
-use datafusion::functions::{datetime, math, unicode};
+use datafusion::functions::{datetime, math, regex, unicode};
 use datafusion::functions_nested::expr_fn::{array_concat, array_to_string, make_array};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawScalarExpr};
 use datafusion::logical_expr::{
@@ -15,14 +15,15 @@ use datafusion::logical_expr::{
     ScalarUDFImpl, Signature, TypeSignature, TypeSignatureClass, cast, lit,
 };
 
-use super::functions::check_pattern;
+use super::patterns::check_pattern;
 
-pub(super) fn all() -> [ScalarUDF; 6] {
+pub(super) fn all() -> [ScalarUDF; 7] {
     [
         Amended::of(math::floor(), Amendment::KeepsIntegers),
         Amended::of(math::ceil(), Amendment::KeepsIntegers),
         Amended::of(unicode::substr(), Amendment::CountsFromEnd),
         Amended::of(datetime::to_char(), Amendment::ChecksPattern),
+        Amended::of(regex::regexp_match(), Amendment::KeepsGroups),
         Amended::of(unicode::lpad(), Amendment::BoundsLength),
         Amended::of(unicode::rpad(), Amendment::BoundsLength),
     ]
@@ -35,6 +36,8 @@ enum Amendment {
     /// For a negative start. Zero, and a start before the first letter, are the first letter.
     CountsFromEnd,
     ChecksPattern,
+    /// DataFusion leaves out a group that matched nothing, which shifts those after it.
+    KeepsGroups,
     /// DataFusion reserves the sum of the lengths unchecked, and takes a negative one for huge.
     BoundsLength,
 }
@@ -98,6 +101,14 @@ impl ScalarUDFImpl for Amended {
                 *start = from_front(text, start, call.number_rows)?
             }
             (Amendment::BoundsLength, [_, lengths, ..]) => *lengths = bounded(lengths, call.number_rows)?,
+            (Amendment::KeepsGroups, args) => {
+                let groups = super::patterns::groups(&ColumnarValue::values_to_arrays(args)?)?;
+                let groups = cast_array(&groups, call.return_field.data_type())?;
+                return Ok(match call.args.iter().all(|arg| matches!(arg, ColumnarValue::Scalar(_))) {
+                    true => ScalarValue::try_from_array(&groups, 0)?.into(),
+                    false => groups.into(),
+                });
+            }
             // A duration's format is a word.
             (Amendment::ChecksPattern, [time, patterns])
                 if !matches!(time.data_type(), DataType::Duration(_)) =>
@@ -159,6 +170,15 @@ impl ExprPlanner for Calls {
                 }
                 _ => return Ok(PlannerResult::Original(call)),
             },
+            ("coalesce" | "nvl" | "nullif" | "greatest" | "least", values) => {
+                let is_decimal = |value: &&Expr| value.get_type(schema).is_ok_and(|found| found.is_decimal());
+                if let Some(decimal) = values.iter().find(is_decimal).cloned() {
+                    values
+                        .iter_mut()
+                        .for_each(|value| super::arithmetic::keep_exact(value, &decimal, schema));
+                }
+                return Ok(PlannerResult::Original(call));
+            }
             ("concat", [first, rest @ ..]) if is_list(first) && rest.iter().all(is_list) => {
                 array_concat(call.args)
             }
@@ -173,6 +193,10 @@ impl ExprPlanner for Calls {
                     array_concat(parts.iter().map(items).chain([skipped]).collect()),
                     separator.clone(),
                 )
+            }
+            (name, [text, patterns @ ..]) if name.starts_with("to_timestamp") || name == "to_unixtime" => {
+                super::patterns::keep_hours(text, patterns)?;
+                return Ok(PlannerResult::Original(call));
             }
             ("from_unixtime", [_, Expr::Literal(ScalarValue::Utf8(Some(zone)), _)])
                 if zone.parse::<Tz>().is_err() =>

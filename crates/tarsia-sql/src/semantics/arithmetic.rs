@@ -19,7 +19,7 @@ const LONG_SUM: usize = 16;
 pub(super) struct Operators;
 
 /// Makes a number such as `0.1` a decimal if `other` is one, which would else be rounded to a double.
-fn keep_exact(number: &mut Expr, other: &Expr, schema: &DFSchema) {
+pub(super) fn keep_exact(number: &mut Expr, other: &Expr, schema: &DFSchema) {
     if let Expr::Literal(ScalarValue::Float64(Some(value)), _) = number
         && other.get_type(schema).is_ok_and(|found| found.is_decimal())
         && let text = value.to_string()
@@ -28,6 +28,15 @@ fn keep_exact(number: &mut Expr, other: &Expr, schema: &DFSchema) {
     {
         let scale = text.split_once('.').map_or(0, |(_, fraction)| fraction.len());
         *number = Expr::Literal(ScalarValue::Decimal128(Some(digits), precision as u8, scale as i8), None);
+    }
+}
+
+/// Makes a decimal a double if `other` is a float, which a decimal might not hold.
+fn meet_float(number: &mut Expr, other: &Expr, schema: &DFSchema) {
+    if number.get_type(schema).is_ok_and(|own| own.is_decimal())
+        && other.get_type(schema).is_ok_and(|found| found.is_floating())
+    {
+        *number = cast(std::mem::take(number), DataType::Float64);
     }
 }
 
@@ -95,6 +104,11 @@ impl ExprPlanner for Operators {
         if raw.op != BinaryOperator::Divide {
             keep_exact(&mut raw.left, &raw.right, schema);
             keep_exact(&mut raw.right, &raw.left, schema);
+        }
+        use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+        if matches!(raw.op, Eq | NotEq | Lt | LtEq | Gt | GtEq) {
+            meet_float(&mut raw.left, &raw.right, schema);
+            meet_float(&mut raw.right, &raw.left, schema);
         }
         let may_be_integer = |expr: &Expr| {
             expr.get_type(schema).map_or(true, |found| unpacked(&found).is_integer() || found.is_null())

@@ -117,10 +117,6 @@ impl ScalarUDFImpl for Canonical {
         CANONICAL
     }
 
-    fn schema_name(&self, args: &[Expr]) -> Result<String> {
-        Ok(args[0].schema_name().to_string())
-    }
-
     fn signature(&self) -> &Signature {
         &self.1
     }
@@ -223,10 +219,11 @@ impl AnalyzerRule for FloatsAndKeys {
                     call.params.partition_by.iter_mut().for_each(&mut key);
                     call.params.order_by.iter_mut().for_each(|order| key(&mut order.expr));
                 }
-                Expr::AggregateFunction(call) => {
+                // With DISTINCT, the keys have to be the arguments.
+                Expr::AggregateFunction(call) if !call.params.distinct => {
                     call.params.order_by.iter_mut().for_each(|order| key(&mut order.expr));
                     // Its result is looked at instead.
-                    if matches!(call.func.name(), "sum" | "avg") && !call.params.distinct {
+                    if matches!(call.func.name(), "sum" | "avg") {
                         return expr.map_children(|value| Ok(Form::UnsignedNan.take_off(value)));
                     }
                 }
@@ -251,7 +248,25 @@ impl AnalyzerRule for FloatsAndKeys {
             }
             Ok(Transformed::new_transformed(node, changed))
         });
-        Ok(sorted?.data)
+        match sorted?.data {
+            // Nothing compares the statement's own results, and a table's scan takes the sign off later.
+            LogicalPlan::Projection(mut results) => {
+                results.expr = results.expr.into_iter().map(as_computed).collect();
+                Ok(LogicalPlan::Projection(results))
+            }
+            other => Ok(other),
+        }
+    }
+}
+
+fn as_computed(result: Expr) -> Expr {
+    let Expr::Alias(mut alias) = result else { return result };
+    *alias.expr = Form::UnsignedNan.take_off(*alias.expr).data;
+    match *alias.expr {
+        Expr::Column(column) if (&column.relation, &column.name) == (&alias.relation, &alias.name) => {
+            column.into()
+        }
+        _ => Expr::Alias(alias),
     }
 }
 
@@ -267,10 +282,8 @@ fn may_sign_nan(expr: &Expr, schema: &DFSchema) -> bool {
     let computes = match expr {
         Expr::BinaryExpr(BinaryExpr { op, .. }) => matches!(op, Plus | Minus | Multiply | Divide | Modulo),
         Expr::Negative(_) => true,
-        // These only choose among their arguments, and some compare them.
-        Expr::ScalarFunction(call) => {
-            !matches!(call.name(), CANONICAL | "greatest" | "least" | "nullif" | "coalesce" | "nvl")
-        }
+        // These compare their arguments, and give one of them.
+        Expr::ScalarFunction(call) => !matches!(call.name(), CANONICAL | "greatest" | "least" | "nullif"),
         Expr::Cast(Cast { expr, .. }) | Expr::TryCast(TryCast { expr, .. }) => {
             expr.get_type(schema).is_ok_and(|from| from.is_string())
         }

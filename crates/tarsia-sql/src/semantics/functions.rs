@@ -3,27 +3,22 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, StringArray, TimestampMicrosecondArray};
+use arrow::compute::is_not_null;
+use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::{DataType, FieldRef, TimeUnit, TimestampMicrosecondType};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use datafusion::common::{Result, exec_datafusion_err, exec_err, plan_err};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{Result, exec_datafusion_err, plan_err};
 use datafusion::functions::core::coalesce;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
+use super::patterns::check_pattern;
+
 pub(super) fn all() -> [ScalarUDF; 2] {
     [FormatTimestamp(Signature::user_defined(Volatility::Immutable)).into(), Coalesce(coalesce()).into()]
-}
-
-/// A pattern of another dialect, such as `yyyy-MM-dd`, would come back as it is for every row.
-pub(super) fn check_pattern(pattern: &str) -> Result<()> {
-    if pattern.contains('%') {
-        return Ok(());
-    }
-    exec_err!(
-        "the pattern '{pattern}' has no field: patterns are those of strftime, such as '%Y-%m-%d %H:%M:%S'"
-    )
 }
 
 /// Takes a format, a zoned timestamp and perhaps another zone.
@@ -100,14 +95,32 @@ impl ScalarUDFImpl for Coalesce {
     }
 
     fn simplify(&self, args: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {
-        self.0.simplify(args, context)
+        // As a CASE, it has its first argument twice, so each one that is nested would double the plan.
+        let is_nested = |part: &Expr| {
+            Ok(matches!(part, Expr::Case(_))
+                || matches!(part, Expr::ScalarFunction(call) if call.name() == self.name()))
+        };
+        match args.as_slice() {
+            [first, rest @ ..]
+                if rest.iter().all(|other| matches!(other, Expr::Literal(..) | Expr::Column(_)))
+                    && first.exists(is_nested)? =>
+            {
+                Ok(ExprSimplifyResult::Original(args))
+            }
+            _ => self.0.simplify(args, context),
+        }
     }
 
     fn short_circuits(&self) -> bool {
         true
     }
 
-    fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        self.0.invoke_with_args(args)
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let choices = call.args.into_iter().map(|choice| choice.into_array(call.number_rows));
+        let either = |first: Result<ArrayRef>, other: Result<ArrayRef>| {
+            let first = first?;
+            Ok(zip(&is_not_null(&first)?, &first, &other?)?)
+        };
+        choices.reduce(either).ok_or_else(|| exec_datafusion_err!("COALESCE needs a value"))?.map(Into::into)
     }
 }

@@ -3,6 +3,7 @@
 mod amended;
 mod arithmetic;
 mod canonical;
+mod casts;
 mod checked;
 mod conditions;
 mod frames;
@@ -12,11 +13,13 @@ mod multisets;
 mod operands;
 mod order;
 mod overflow;
+mod patterns;
 mod rewrite;
 mod subqueries;
 mod sums;
 mod timestamps;
 mod types;
+mod windows;
 
 use std::sync::{Arc, LazyLock};
 
@@ -59,6 +62,8 @@ pub(crate) fn default_state() -> SessionState {
         rules.insert(0, Arc::new(timestamps::InSessionZone));
         rules.insert(0, Arc::new(subqueries::Lookups));
         rules.insert(0, Arc::new(operands::Operands));
+        rules.insert(0, Arc::new(windows::Offsets));
+        rules.push(Arc::new(casts::Casts));
         rules.push(Arc::new(multisets::CountCopies));
         let mut scalars = SessionStateDefaults::default_scalar_functions();
         scalars.extend(functions::all().into_iter().chain(amended::all()).map(Arc::new));

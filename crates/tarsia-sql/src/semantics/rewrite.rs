@@ -29,9 +29,13 @@ pub(crate) fn rewrite_expressions(
             inputs => merge_schema(inputs).into(),
         };
         let names = NamePreserver::new(&node);
-        node.map_expressions(|expr| {
+        let named = |expr: Expr| {
             let name = names.save(&expr);
             Ok(expr.transform_up(|expr| rewrite(expr, &schema))?.update_data(|expr| name.restore(expr)))
+        };
+        node.map_expressions(|expr| match expr {
+            Expr::GroupingSet(_) => expr.map_children(named),
+            _ => named(expr),
         })
     });
     Ok(rewritten?.data)

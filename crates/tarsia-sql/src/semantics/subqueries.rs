@@ -72,7 +72,7 @@ fn check_lateral(node: &LogicalPlan) -> Result<()> {
         {
             false
         }
-        other => other.contains_outer(),
+        other => other.contains_outer() && other.any_column_refs(),
     };
     let has_loose = |node: &LogicalPlan| {
         Ok(
@@ -84,12 +84,22 @@ fn check_lateral(node: &LogicalPlan) -> Result<()> {
         LogicalPlan::Aggregate(groups) if groups.aggr_expr.is_empty() => node.exists(has_loose),
         _ => Ok(false),
     };
+    // It also keeps an outer row whose subquery's one row fails HAVING.
+    let has_having = |node: &LogicalPlan| {
+        Ok(matches!(node, LogicalPlan::Filter(rows)
+            if matches!(&*rows.input, LogicalPlan::Aggregate(all) if all.group_expr.is_empty() && !rows.input.all_out_ref_exprs().is_empty())))
+    };
     let LogicalPlan::Join(join) = node else { return Ok(()) };
     let right = if let LogicalPlan::SubqueryAlias(alias) = &*join.right { &alias.input } else { &join.right };
     match &**right {
         LogicalPlan::Subquery(lateral) if lateral.subquery.exists(is_wrong)? => {
             not_impl_err!(
                 "a LATERAL subquery with DISTINCT or GROUP BY can be correlated only by equalities: write it as a join"
+            )
+        }
+        LogicalPlan::Subquery(lateral) if lateral.subquery.exists(has_having)? => {
+            not_impl_err!(
+                "a LATERAL subquery cannot have HAVING without GROUP BY: test its result in WHERE or ON"
             )
         }
         _ => Ok(()),

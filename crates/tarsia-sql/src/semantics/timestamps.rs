@@ -37,19 +37,10 @@ impl AnalyzerRule for InSessionZone {
                 Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.negate().is_some() => {
                     convert(left, [&mut **right], schema, zone) || convert(right, [&mut **left], schema, zone)
                 }
-                Expr::BinaryExpr(BinaryExpr { left, op: Operator::Plus | Operator::Minus, right }) => {
-                    match (type_of(right), left, right) {
-                        // A day is not 24 hours where the clocks change.
-                        (DataType::Interval(_), time, _) => match rezone(time, schema, zone) {
-                            Some(own) => return Ok(Transformed::yes(cast(expr, own))),
-                            None => false,
-                        },
-                        (DataType::Timestamp(..) | DataType::Date32, left, right) => {
-                            convert(left, [&mut **right], schema, zone)
-                                || convert(right, [&mut **left], schema, zone)
-                        }
-                        _ => false,
-                    }
+                Expr::BinaryExpr(BinaryExpr { left, op: Operator::Minus, right })
+                    if matches!(type_of(right), DataType::Timestamp(..) | DataType::Date32) =>
+                {
+                    convert(left, [&mut **right], schema, zone) || convert(right, [&mut **left], schema, zone)
                 }
                 Expr::Between(between) => {
                     convert(&between.expr, [&mut *between.low, &mut *between.high], schema, zone)
@@ -84,11 +75,11 @@ impl AnalyzerRule for InSessionZone {
                             **time = to_local_time().call(vec![std::mem::take(time)]);
                             true
                         }
-                        to => is_local(to) && rezone(time, schema, zone).is_some(),
+                        to => is_local(to) && rezone(time, schema, zone),
                     }
                 }
                 Expr::ScalarFunction(call) if call.name() == "date_part" => {
-                    call.args.last_mut().and_then(|time| rezone(time, schema, zone)).is_some()
+                    call.args.last_mut().is_some_and(|time| rezone(time, schema, zone))
                 }
                 _ => false,
             };
@@ -121,17 +112,16 @@ pub(crate) fn assign(values: &ArrayRef, to: &DataType, zone: &str) -> tarsia::Re
     tarsia::cast::assign(values, to)
 }
 
-/// Puts an instant in the session's zone, and returns its former type if that changed it.
-fn rezone(time: &mut Expr, schema: &DFSchema, zone: &str) -> Option<DataType> {
+fn rezone(time: &mut Expr, schema: &DFSchema, zone: &str) -> bool {
     // A cast, and so AT TIME ZONE, has said which zone it wants.
     let is_explicit = matches!(time, Expr::Cast(_))
         || matches!(time, Expr::ScalarFunction(call) if call.name() == "timezone");
     match time.get_type(schema) {
         Ok(DataType::Timestamp(unit, Some(own))) if *own != *zone && !is_explicit => {
             *time = cast(std::mem::take(time), DataType::Timestamp(unit, Some(zone.into())));
-            Some(DataType::Timestamp(unit, Some(own)))
+            true
         }
-        _ => None,
+        _ => false,
     }
 }
 
@@ -170,7 +160,9 @@ fn adapt(value: &mut Expr, schema: &DFSchema, subject: impl Fn() -> DataType, zo
         }
         _ => return false,
     };
-    let parsed = cast(std::mem::take(value), T::Timestamp(unit, subject_zone.as_ref().map(|_| zone.into())));
-    *value = cast(parsed, T::Timestamp(unit, subject_zone));
+    *value = cast(std::mem::take(value), T::Timestamp(unit, subject_zone.as_ref().map(|_| zone.into())));
+    if subject_zone.as_ref().is_some_and(|own| **own != *zone) {
+        *value = cast(std::mem::take(value), T::Timestamp(unit, subject_zone));
+    }
     true
 }
