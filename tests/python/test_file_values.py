@@ -3,7 +3,7 @@
 import math
 import subprocess
 import sys
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -32,6 +32,9 @@ def imported(tmp_path, kind, file):
         (pa.list_(pa.int32()), "in.csv", "v\n[1.5]"),
         (pa.timestamp("s"), "in.csv", "v\n2024-01-01T10:00:00.999"),
         (pa.duration("s"), "in.csv", "v\nPT1.5S"),
+        (pa.time32("s"), "in.csv", "v\n10:00:00.5"),
+        (pa.list_(pa.timestamp("us")), "in.csv", "v\n[1700000000]"),
+        (pa.list_(pa.date32()), "in.jsonl", '{"v": ["2024-01-01T10:00:00"]}'),
     ],
 )
 def test_a_value_that_does_not_fit_is_refused(tmp_path, kind, name, text):
@@ -39,6 +42,18 @@ def test_a_value_that_does_not_fit_is_refused(tmp_path, kind, name, text):
     message, values = imported(tmp_path, kind, tmp_path / name)
     assert 'column "v"' in message
     assert values == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "cell", "value"),
+    [
+        (pa.list_(pa.int32()), '"[1.0,2e3]"', [1, 2000]),
+        (pa.date32(), "20240102", date(2024, 1, 2)),
+    ],
+)
+def test_another_spelling_of_a_value_fits(tmp_path, kind, cell, value):
+    (tmp_path / "in.csv").write_text(f"v\n{cell}")
+    assert imported(tmp_path, kind, tmp_path / "in.csv")[1] == [value]
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])

@@ -19,8 +19,10 @@ CREATE TABLE r AS SELECT * FROM (VALUES
 CREATE TABLE x AS SELECT id, CAST(x AS DOUBLE) AS x FROM (VALUES
     (1, '1e17'), (2, '1'), (3, '2'), (4, NULL), (5, NULL), (6, NULL), (7, '-1'), (8, '4'), (9, '5'), (10, '5')
 ) v(id, x);
-CREATE TABLE spans AS SELECT id, CAST(ts AS TIMESTAMP) AS ts, TIMESTAMP '2024-01-01 00:00:00' AS t0 FROM (VALUES
-    (1, '2024-03-01 00:00:00'), (2, '2024-01-02 00:00:00'), (3, '2024-01-01 05:07:00'), (4, '2023-12-30 22:00:00')
+CREATE TABLE spans AS SELECT id, CAST(ts AS TIMESTAMP) AS ts, TIMESTAMP '2024-01-01 00:00:00' AS t0
+FROM (VALUES
+    (1, '2024-03-01 00:00:00'), (2, '2024-01-02 00:00:00'),
+    (3, '2024-01-01 05:07:00'), (4, '2023-12-30 22:00:00')
 ) v(id, ts)
 """
 FLOATS = pa.table(
@@ -78,7 +80,10 @@ def check(engines, query):
         "SELECT * FROM (SELECT k FROM z) {} JOIN (SELECT k FROM m) USING (k)",
         "WITH c AS (SELECT * FROM z {} JOIN m USING (k)) SELECT k FROM c UNION ALL SELECT k FROM a",
         "SELECT (SELECT z FROM z {} JOIN m USING (k) WHERE k = id) FROM r",
-        "SELECT list_transform([1], lambda e: e + k), list_transform([1], lambda k: k) FROM z {} JOIN m USING (k)",
+        (
+            "SELECT list_transform([1], lambda e: e + k), list_transform([1], lambda k: k)"
+            " FROM z {} JOIN m USING (k)"
+        ),
         "SELECT k, e FROM z {} JOIN m USING (k), UNNEST([k, 9]) AS u(e)",
     ],
 )
@@ -142,18 +147,30 @@ def test_a_row_that_left_its_frame_has_no_effect(engines, call, frame):
     [
         "SELECT array_agg(id) OVER (ORDER BY id), row_number() OVER (ORDER BY id DESC) FROM r",
         "SELECT string_agg(a, ',') OVER (ORDER BY k), rank() OVER (ORDER BY k DESC) FROM a",
-        "SELECT id, ts - t0 > INTERVAL '1 day', ts - t0 = INTERVAL '1 day', ts - t0 < INTERVAL '1 month' FROM spans",
+        (
+            "SELECT id, ts - t0 > INTERVAL '1 day', ts - t0 = INTERVAL '1 day',"
+            " ts - t0 < INTERVAL '1 month' FROM spans"
+        ),
         "SELECT id FROM spans WHERE ts - t0 BETWEEN INTERVAL '-2 days' AND INTERVAL '1 day'",
         "SELECT id FROM spans WHERE ts - t0 IN (INTERVAL '1 day', INTERVAL '60 days')",
         "SELECT greatest(ts - t0, INTERVAL '2 days') = INTERVAL '48 hours', id FROM spans",
-        "SELECT extract(day FROM ts - t0), extract(hour FROM ts - t0), extract(minute FROM ts - t0) FROM spans",
+        (
+            "SELECT extract(day FROM ts - t0), extract(hour FROM ts - t0), extract(minute FROM ts - t0)"
+            " FROM spans"
+        ),
         "SELECT n FROM (VALUES (1, INTERVAL '25 hours'), (2, INTERVAL '1 day')) v(n, i) ORDER BY i",
         "SELECT k, (SELECT max(w) FROM s WHERE s.k = z.k HAVING count(*) < 2) FROM z",
         "SELECT k, (SELECT count(*) FROM s WHERE s.k = z.k HAVING count(*) <> 1) FROM z",
         "SELECT k, k = ANY([1, NULL]), k > ANY([1, NULL]), k <> ANY([1, 1]), k = ANY([]::INT[]) FROM z",
         "WITH c AS (SELECT random() AS v FROM r) SELECT count(*) FROM c p JOIN c q ON p.v = q.v",
-        "WITH c AS (SELECT random() AS v FROM r), d AS (SELECT v FROM c) SELECT count(*) FROM d p JOIN d q USING (v)",
-        "SELECT d IN (4.07, 1.5), d BETWEEN 4.07 AND 9.5, d = f, d < f * 1e30, coalesce(4.07, d) = d FROM (VALUES (4.07::DECIMAL(10, 2), 4.07::DOUBLE)) v(d, f)",
+        (
+            "WITH c AS (SELECT random() AS v FROM r), d AS (SELECT v FROM c) SELECT count(*)"
+            " FROM d p JOIN d q USING (v)"
+        ),
+        (
+            "SELECT d IN (4.07, 1.5), d BETWEEN 4.07 AND 9.5, d = f, d < f * 1e30, coalesce(4.07, d) = d"
+            " FROM (VALUES (4.07::DECIMAL(10, 2), 4.07::DOUBLE)) v(d, f)"
+        ),
         "SELECT CAST(1.005 AS DECIMAL(10, 2)), CAST(1234567.89 AS DECIMAL(38, 18))",
         "SELECT DISTINCT ON (1) k, w FROM s ORDER BY 1, w",
         "SELECT k, w, count(*) FROM s GROUP BY ROLLUP (1, 2)",
@@ -161,11 +178,18 @@ def test_a_row_that_left_its_frame_has_no_effect(engines, call, frame):
         "SELECT (SELECT max(w) FROM s WHERE s.k = z.k), (SELECT max(w) FROM s WHERE s.k = z.k + 1) FROM z",
         "SELECT CASE WHEN k = 1 THEN 4.07 ELSE k::DECIMAL(10, 2) END = 4.07 FROM z",
         "SELECT " + "coalesce(2 * " * 16 + "k" + ", 1)" * 16 + " FROM z",
-        "SELECT count(*) OVER (ORDER BY ts::DATE RANGE BETWEEN INTERVAL '1 day' PRECEDING AND INTERVAL '1 hour' PRECEDING) FROM spans",
+        (
+            "SELECT count(*) OVER (ORDER BY d RANGE INTERVAL '1 day' PRECEDING), rank() OVER (ORDER BY d)"
+            " FROM (SELECT ts::DATE AS d FROM spans)"
+        ),
+        "SELECT d = f, d = 0.1::FLOAT FROM (VALUES (0.1::DECIMAL(10, 2), 0.1::FLOAT)) v(d, f)",
         "SELECT w FROM s JOIN x ON CAST(CAST(k AS TEXT) AS DOUBLE) = x",
         "SELECT id FROM x GROUP BY id HAVING sum(x) IN (SELECT x + 1 FROM x)",
         "SELECT a.id FROM spans a JOIN (SELECT INTERVAL '1 day' AS i) b ON ts - t0 = i",
-        "SELECT array_agg(DISTINCT x ORDER BY x), array_agg(x ORDER BY -x), percentile_cont(0.5) WITHIN GROUP (ORDER BY x) FROM x",
+        (
+            "SELECT array_agg(DISTINCT x ORDER BY x), array_agg(x ORDER BY -x),"
+            " percentile_cont(0.5) WITHIN GROUP (ORDER BY x) FROM x"
+        ),
         "SELECT x * 2, id + 1, count(*) FROM x GROUP BY ROLLUP (x * 2, id + 1)",
         "SELECT k, w FROM z, LATERAL (SELECT DISTINCT w FROM s WHERE s.k = z.k AND z.k > 1) l",
         "SELECT k, w FROM z, LATERAL (SELECT DISTINCT w FROM s WHERE s.k = z.k) l",

@@ -117,3 +117,12 @@ def test_a_list_parameter_skips_partitions(db):
     for test in ["k IN UNNEST(@keys)", "k = ANY(@keys)"]:
         plan = db.sql(f"EXPLAIN SELECT v FROM p WHERE {test}", params={"keys": [2]})
         assert "partitions=1, files=1" in str(plan.to_arrow().to_pylist())
+
+
+def test_a_float_parameter_finds_its_decimal_and_skips_files(db):
+    db.sql("CREATE TABLE p (k DECIMAL(10, 2))")
+    db.sql("INSERT INTO p VALUES (1); INSERT INTO p VALUES (4.07)")
+    query, params = "SELECT k FROM p WHERE k = @x", {"x": 4.07}
+    assert db.sql(query, params=params).to_arrow().num_rows == 1
+    plan = db.sql(f"EXPLAIN {query}", params=params)
+    assert "files=1" in str(plan.to_arrow().to_pylist())

@@ -246,7 +246,25 @@ def test_a_period_of_another_length_is_refused(db, write):
         return pd.DataFrame({"id": [0], "v": values})
 
     t = db.create_table("t", periods("M"))
-    with pytest.raises(tarsia.InvalidInput, match='column "v".*does not fit'):
+    with pytest.raises(tarsia.InvalidInput, match=r'column "v".*does not fit'):
         write(db, t, periods("D"))
     t.append(periods("M"))
     assert t.count_rows() == 2
+
+
+def test_a_tensor_fits_a_column_of_its_own_shape_only(db):
+    def tensors(*shape):
+        return {"v": pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((1, *shape)))}
+
+    kind = pa.fixed_shape_tensor(pa.float64(), [2, 3])
+    t = db.create_table("t", pa.schema({"v": kind}).empty_table())
+    t.append(tensors(2, 3))
+    with pytest.raises(tarsia.InvalidInput, match="does not fit"):
+        t.append(tensors(3, 2))
+    assert t.count_rows() == 1
+
+
+@pytest.mark.parametrize("other", [date(2020, 1, 1), time(1), timedelta(1)])
+def test_a_number_among_times_is_refused(db, other):
+    with pytest.raises(tarsia.InvalidInput, match="numbers are mixed"):
+        db.create_table("t", {"v": [other, 5]})

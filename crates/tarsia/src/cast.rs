@@ -43,7 +43,16 @@ pub fn check_extension(given: &arrow::datatypes::Field, column: &arrow::datatype
     };
     let [our_form, their_form] =
         [column, given].map(|field| field.extension_type_metadata().unwrap_or_default());
-    let parsed = |form: &str| serde_json::from_str(form).unwrap_or_else(|_| serde_json::Value::from(form));
+    let parsed = |form: &str| {
+        let mut form = serde_json::from_str(form).unwrap_or_else(|_| serde_json::Value::from(form));
+        // Some writers of tensors spell out the order of axes that is the default.
+        let is_default =
+            |axes: &Vec<serde_json::Value>| axes.iter().enumerate().all(|(place, axis)| *axis == place);
+        if let Some(entries) = form.as_object_mut() {
+            entries.retain(|key, value| !(key == "permutation" && value.as_array().is_none_or(is_default)));
+        }
+        form
+    };
     if ours == theirs && parsed(our_form) == parsed(their_form) {
         return Ok(());
     }

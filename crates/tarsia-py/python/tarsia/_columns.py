@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import date, datetime
+from datetime import date, datetime, time, timedelta
 from itertools import accumulate, chain
 from types import NoneType
 from typing import Any
@@ -123,7 +123,9 @@ def _from_objects(
             inner([row.get(name) if row else None for row in values]) for name in names
         ]
         return pa.StructArray.from_arrays(fields, names, mask=nulls())
-    is_typed = all_are(ndarray) and not any(map(holds_objects, values))
+    is_typed = all_are(ndarray) and not any(
+        dtype.hasobject for dtype in {row.dtype for row in values if row is not None}
+    )
     if all_are(list, tuple, set, ndarray) and not is_typed:
         sizes = (0 if value is None else len(value) for value in values)
         offsets = pa.array(accumulate(sizes, initial=0), pa.int32())
@@ -131,6 +133,10 @@ def _from_objects(
         return pa.ListArray.from_arrays(offsets, items, mask=nulls())
     if date in kinds and any(issubclass(kind, datetime) for kind in kinds):
         raise TypeError("dates are mixed with datetimes")
+    if int in kinds and any(
+        issubclass(kind, date | time | timedelta) for kind in kinds
+    ):
+        raise TypeError("numbers are mixed with dates or times")
 
     array = pa.array(values, from_pandas=nan_is_null)
     # pyarrow takes pandas' scalars for the standard library's, which end at microseconds.

@@ -67,13 +67,7 @@ class Pushdown:
             return None
         if (bound := self._bind(value, kind)) is None:
             return None
-        condition = f"{quoted(column)} {operator} {bound}"
-        if pa.types.is_floating(kind) and operator in (">", ">="):
-            # Polars puts every NaN above the numbers, and we put one with a sign below.
-            condition += (
-                f" OR {quoted(column)} < {self._bind(pa.scalar(-math.inf), kind)}"
-            )
-        return condition
+        return f"{quoted(column)} {operator} {bound}"
 
     def is_in(
         self, column: str, values: pa.Array | None, *, negated: bool

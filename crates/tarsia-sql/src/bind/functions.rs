@@ -88,8 +88,8 @@ fn filled(template: &str, arguments: impl IntoIterator<Item = Expr>) -> Result<E
 /// Unknown, not false, if the item is not found and the list has a NULL.
 fn is_in_list(item: &Expr, list: &Expr) -> Result<Expr> {
     super::rows::check_size(list, 4)?;
-    let test = "CASE WHEN cardinality($2) = 0 THEN false WHEN $3 IS NOT NULL \
-        THEN array_has($4, $1) OR array_position($5, NULL) IS NOT NULL AND NULL END";
+    let test = "CASE WHEN $2 IS NULL THEN NULL WHEN empty($3) THEN false \
+        ELSE array_has($4, $1) OR array_position($5, NULL) IS NOT NULL AND NULL END";
     filled(test, [item, list, list, list, list].map(Expr::clone))
 }
 

@@ -45,15 +45,31 @@ fn shared_field(first: &FieldRef, other: &FieldRef) -> FieldRef {
 
 /// Casts what a text file spelt as an assignment does, but drops no time of day or part of a second.
 pub(super) fn cast_parsed(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    let finer = in_micros(to);
+    // Some spellings, such as 20240101, are a date and no timestamp.
+    match (values.data_type() != to && finer != *to).then(|| assign(values, &finer).ok()).flatten() {
+        Some(whole) => cast_exactly(&whole, to)
+            .map_err(|_| Error::invalid(format!("{} would cut a time short", type_name(to)))),
+        None => assign(values, to),
+    }
+}
+
+/// The type, with microseconds for the dates and times in it that are coarser.
+fn in_micros(data_type: &DataType) -> DataType {
     use DataType as T;
-    let coarser = match (values.data_type(), to) {
-        (T::Timestamp(own, zone), T::Timestamp(unit, _)) if unit < own => T::Timestamp(*unit, zone.clone()),
-        (T::Timestamp(_, None), T::Date32 | T::Date64) => T::Date32,
-        (T::Time64(_), T::Time32(_)) => to.clone(),
-        _ => return assign(values, to),
-    };
-    let lost = |_| Error::invalid(format!("{} would cut a time short", type_name(to)));
-    assign(&cast_exactly(values, &coarser).map_err(lost)?, to)
+    let within =
+        |field: &FieldRef| Arc::new(Field::clone(field).with_data_type(in_micros(field.data_type())));
+    match data_type {
+        T::List(item) => T::List(within(item)),
+        T::LargeList(item) => T::LargeList(within(item)),
+        T::FixedSizeList(item, size) => T::FixedSizeList(within(item), *size),
+        T::Map(entries, sorted) => T::Map(within(entries), *sorted),
+        T::Struct(fields) => T::Struct(fields.iter().map(within).collect()),
+        T::Timestamp(unit, zone) => T::Timestamp(*unit.max(&TimeUnit::Microsecond), zone.clone()),
+        T::Date32 | T::Date64 => T::Timestamp(TimeUnit::Microsecond, None),
+        T::Time32(_) => T::Time64(TimeUnit::Microsecond),
+        other => other.clone(),
+    }
 }
 
 pub(super) fn cast_exactly(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {

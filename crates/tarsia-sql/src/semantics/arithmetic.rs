@@ -31,12 +31,15 @@ pub(super) fn keep_exact(number: &mut Expr, other: &Expr, schema: &DFSchema) {
     }
 }
 
-/// Makes a decimal a double if `other` is a float, which a decimal might not hold.
+/// Makes a decimal a float if `other` is a column of them, which a decimal might not hold.
+/// A constant becomes a decimal instead, so that files can still be skipped.
 fn meet_float(number: &mut Expr, other: &Expr, schema: &DFSchema) {
     if number.get_type(schema).is_ok_and(|own| own.is_decimal())
-        && other.get_type(schema).is_ok_and(|found| found.is_floating())
+        && other.any_column_refs()
+        && let Ok(float) = other.get_type(schema)
+        && float.is_floating()
     {
-        *number = cast(std::mem::take(number), DataType::Float64);
+        *number = cast(std::mem::take(number), float);
     }
 }
 

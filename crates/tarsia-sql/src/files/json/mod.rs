@@ -111,8 +111,10 @@ pub(super) fn decoded_as(found: &DataType, wanted: &DataType) -> DataType {
         T::Map(entries, sorted) => T::Map(within(None, entries), *sorted),
         T::Float16 | T::Float32 => T::Float64,
         T::Duration(_) => T::Utf8,
-        _ if wanted.is_integer() && matches!(found, T::Float64 | T::Utf8) => found.clone(),
-        _ if wanted.is_temporal() && (found.is_numeric() || found.is_temporal()) => found.clone(),
+        // It holds every integer, and 1.0 too.
+        _ if wanted.is_integer() && *found == T::Utf8 => T::Decimal128(38, 18),
+        _ if wanted.is_integer() && *found == T::Float64 => T::Float64,
+        _ if wanted.is_temporal() && !found.is_null() => found.clone(),
         _ => wanted.clone(),
     }
 }

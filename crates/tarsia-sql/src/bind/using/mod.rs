@@ -4,11 +4,12 @@
 //! SELECT with such a join is planned in two steps: first its FROM, with ON in place of USING, and
 //! then the rest, with `*` and the keys' bare names spelt out as the columns that they mean.
 
-use std::collections::{HashMap, HashSet};
-use std::ops::ControlFlow;
-use std::sync::{Arc, Mutex};
+mod defer;
+mod names;
 
-use datafusion::common::tree_node::Transformed;
+use std::collections::{HashMap, HashSet};
+use std::sync::Mutex;
+
 use datafusion::common::{Column, Result, TableReference, not_impl_err, plan_err};
 use datafusion::functions::core::coalesce;
 use datafusion::logical_expr::planner::{
@@ -16,17 +17,18 @@ use datafusion::logical_expr::planner::{
 };
 use datafusion::logical_expr::{self as logical, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, ExcludeSelectItem, Expr, Join, JoinConstraint, JoinOperator, Query, Select, SelectItem,
-    SetExpr, TableFactor, TableWithJoins, VisitMut, VisitorMut, WildcardAdditionalOptions,
+    BinaryOperator, Join, JoinConstraint, JoinOperator, Query, SelectItem, SetExpr, TableFactor,
+    TableWithJoins,
 };
+use defer::DEFERRED;
+pub(super) use defer::{Defer, undefer};
+use names::{is_shadowed, qualify, spell_out, spelt};
 use tarsia::task::lock;
 
 use super::relations::{SOURCE_ROW, joined, nested, with_column};
-use super::survey::{constraint, flow};
-use crate::syntax::{alias, all_of, alone, binary, qualified, quoted, select, table_factor};
+use super::survey::constraint;
+use crate::syntax::{alias, all_of, alone, binary, quoted, table_factor};
 
-/// The alias of a SELECT that is to be planned here.
-const DEFERRED: &str = "#using";
 /// With a number, the name of a relation that has been planned.
 const PLANNED: &str = "#planned";
 
@@ -41,61 +43,6 @@ pub(super) fn has_using(from: &TableWithJoins) -> bool {
 
 fn nests_using(relation: &TableFactor) -> bool {
     matches!(relation, TableFactor::NestedJoin { table_with_joins, .. } if has_using(table_with_joins))
-}
-
-/// Makes each SELECT with such a join a subquery, since DataFusion lets others plan only relations.
-pub(super) struct Defer;
-
-impl VisitorMut for Defer {
-    type Break = tarsia::Error;
-
-    fn post_visit_select(&mut self, outer: &mut Select) -> ControlFlow<Self::Break> {
-        flow(if outer.from.iter().any(has_using) { defer(outer) } else { Ok(()) })
-    }
-
-    /// ORDER BY can name what the SELECT leaves out.
-    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
-        if let SetExpr::Select(outer) = &mut *query.body
-            && let [
-                TableWithJoins {
-                    relation: TableFactor::Derived { subquery, alias: Some(alias), .. }, ..
-                },
-            ] = outer.from.as_mut_slice()
-            && alias.name.value == DEFERRED
-        {
-            subquery.order_by = query.order_by.take();
-        }
-        ControlFlow::Continue(())
-    }
-}
-
-fn defer(outer: &mut Select) -> tarsia::Result<()> {
-    let mut subquery = select(Vec::new(), Vec::new(), None)?;
-    if let SetExpr::Select(inner) = &mut *subquery.body {
-        std::mem::swap(outer, inner);
-    }
-    let alias = Some(alias(quoted(DEFERRED)));
-    outer.from = vec![alone(TableFactor::Derived { lateral: false, subquery, alias, sample: None })];
-    outer.projection = vec![SelectItem::Wildcard(WildcardAdditionalOptions::default())];
-    Ok(())
-}
-
-/// Takes out the projections that [`Defer`] added, since later steps go by a plan's shape.
-pub(super) fn undefer(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let bare = plan.transform_up_with_subqueries(|node| match node {
-        LogicalPlan::Projection(outer)
-            if let LogicalPlan::Projection(inner) = &*outer.input
-                && outer.expr.iter().cloned().eq(inner
-                    .schema
-                    .columns()
-                    .into_iter()
-                    .map(logical::Expr::Column)) =>
-        {
-            Ok(Transformed::yes(Arc::unwrap_or_clone(outer.input)))
-        }
-        other => Ok(Transformed::no(other)),
-    });
-    Ok(bare?.data)
 }
 
 /// A planned part of a FROM.
@@ -125,13 +72,6 @@ impl Joined {
         let visible: HashSet<_> = self.visible.iter().collect();
         let others = self.plan.schema().columns().into_iter().filter(|column| !visible.contains(column));
         others.filter_map(|other| Some((other.name.clone(), self.key(&other.name).ok()?))).collect()
-    }
-}
-
-fn spelt(column: &Column) -> Expr {
-    match &column.relation {
-        Some(relation) => qualified(&quoted(relation.table()), &column.name),
-        None => Expr::Identifier(quoted(&column.name)),
     }
 }
 
@@ -306,24 +246,6 @@ impl UsingJoins {
     }
 }
 
-/// Whether a key's name means another column in ORDER BY, which looks among the results first.
-fn is_shadowed(key: &Column, items: &[SelectItem]) -> bool {
-    let mut tables = Vec::new();
-    for item in items {
-        match item {
-            SelectItem::ExprWithAlias { alias, .. } if alias.value == key.name => return true,
-            SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts))
-                if let [table, name] = &parts[..]
-                    && name.value == key.name =>
-            {
-                tables.push(table.value.as_str())
-            }
-            _ => {}
-        }
-    }
-    !tables.is_empty() && key.relation.as_ref().is_some_and(|own| !tables.contains(&own.table()))
-}
-
 fn key_names(join: &Join, left: &Joined, right: &Joined) -> Result<Vec<String>> {
     let Some(JoinConstraint::Using(names)) = constraint(&join.join_operator) else {
         let theirs: HashSet<_> = right.visible.iter().map(|column| &column.name).collect();
@@ -356,90 +278,4 @@ fn with_constraint(kind: JoinOperator, on: JoinConstraint) -> Result<JoinOperato
         J::AsOf { match_condition, .. } => J::AsOf { match_condition, constraint: on },
         _ => return not_impl_err!("this kind of join takes no USING"),
     })
-}
-
-/// The items that `*` stands for.
-fn spell_out(mut options: WildcardAdditionalOptions, columns: &[Column]) -> Result<Vec<SelectItem>> {
-    let except = options.opt_except.take().into_iter();
-    let mut left_out: Vec<_> = except
-        .flat_map(|listed| [listed.first_element].into_iter().chain(listed.additional_elements))
-        .map(|name| vec![name].into())
-        .collect();
-    match options.opt_exclude.take() {
-        Some(ExcludeSelectItem::Single(name)) => left_out.push(name),
-        Some(ExcludeSelectItem::Multiple(names)) => left_out.extend(names),
-        None => {}
-    }
-    let replaced = options.opt_replace.take().map(|replace| replace.items).unwrap_or_default();
-    if !options.to_string().is_empty() {
-        return not_impl_err!("*{options} is not supported");
-    }
-    let mut items: Vec<_> =
-        columns.iter().map(|column| (column, SelectItem::UnnamedExpr(spelt(column)))).collect();
-    for name in left_out {
-        let parts: Vec<_> = name.0.iter().filter_map(|part| Some(part.as_ident()?.value.as_str())).collect();
-        let is_meant = |column: &Column| match parts[..] {
-            [table, name] => {
-                column.name == name && column.relation.as_ref().is_some_and(|it| it.table() == table)
-            }
-            [name] => column.name == name,
-            _ => false,
-        };
-        if items.extract_if(.., |(column, _)| is_meant(column)).count() == 0 {
-            return plan_err!("* has no column {name} to leave out");
-        }
-    }
-    for new in replaced {
-        let Some((_, item)) = items.iter_mut().find(|(column, _)| column.name == new.column_name.value)
-        else {
-            return plan_err!("* has no column {} to replace", new.column_name);
-        };
-        *item = SelectItem::ExprWithAlias { expr: new.expr, alias: new.column_name };
-    }
-    Ok(items.into_iter().map(|(_, item)| item).collect())
-}
-
-/// Spells out the keys' bare names. One in a subquery stays, and is an error unless it is the subquery's own.
-fn qualify(node: &mut impl VisitMut, keys: &HashMap<String, Column>) {
-    struct Qualify<'a> {
-        keys: &'a HashMap<String, Column>,
-        inner_scopes: usize,
-    }
-    impl Qualify<'_> {
-        fn hides_key(&self, expr: &Expr) -> bool {
-            matches!(expr, Expr::Lambda(lambda) if lambda.params.iter().any(|own| self.keys.contains_key(&own.name.value)))
-        }
-    }
-    impl VisitorMut for Qualify<'_> {
-        type Break = ();
-
-        fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
-            self.inner_scopes += 1;
-            ControlFlow::Continue(())
-        }
-
-        fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
-            self.inner_scopes -= 1;
-            ControlFlow::Continue(())
-        }
-
-        fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-            self.inner_scopes += usize::from(self.hides_key(expr));
-            ControlFlow::Continue(())
-        }
-
-        fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-            match expr {
-                _ if self.hides_key(expr) => self.inner_scopes -= 1,
-                Expr::Identifier(name)
-                    if let (0, Some(key)) = (self.inner_scopes, self.keys.get(&name.value)) =>
-                {
-                    *expr = spelt(key)
-                }
-                _ => {}
-            }
-            ControlFlow::Continue(())
-        }
-    }
-    let _ = node.visit(&mut Qualify { keys, inner_scopes: 0 });
 }
