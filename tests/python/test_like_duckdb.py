@@ -107,6 +107,8 @@ def test_a_join_with_using_has_one_key(engines, query, kind):
         "SELECT f, count(*) FROM {} GROUP BY f",
         "SELECT f FROM {} ORDER BY f LIMIT 3",
         "SELECT f FROM {} GROUP BY f ORDER BY f LIMIT 2",
+        "SELECT DISTINCT f FROM {} ORDER BY f DESC NULLS LAST LIMIT 2",
+        "SELECT max(f) AS m FROM {} GROUP BY f > 1 ORDER BY m DESC NULLS LAST LIMIT 1",
         "SELECT count(*) OVER (PARTITION BY round(f)), rank() OVER (ORDER BY round(f)) FROM {}",
     ],
 )
@@ -134,6 +136,8 @@ def test_there_is_one_nan_and_one_zero(engines, query, source):
         "sum(x) FILTER (WHERE id <> 8)",
         "var_pop(x)",
         "stddev(x)",
+        "var_samp(id)",
+        "stddev_pop(x::FLOAT)",
         "covar_pop(x, id)",
     ],
 )
@@ -172,6 +176,7 @@ def test_a_row_that_left_its_frame_has_no_effect(engines, call, frame):
             " FROM (VALUES (4.07::DECIMAL(10, 2), 4.07::DOUBLE)) v(d, f)"
         ),
         "SELECT CAST(1.005 AS DECIMAL(10, 2)), CAST(1234567.89 AS DECIMAL(38, 18))",
+        "SELECT x FROM (VALUES (1::DOUBLE), ('NaN'::DOUBLE), (2::DOUBLE)) v(x) GROUP BY x ORDER BY x LIMIT 1",
         "SELECT DISTINCT ON (1) k, w FROM s ORDER BY 1, w",
         "SELECT k, w, count(*) FROM s GROUP BY ROLLUP (1, 2)",
         "SELECT k, max(w) - k AS n, min(w) AS w FROM s GROUP BY k ORDER BY min(w)",

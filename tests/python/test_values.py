@@ -268,3 +268,13 @@ def test_a_tensor_fits_a_column_of_its_own_shape_only(db):
 def test_a_number_among_times_is_refused(db, other):
     with pytest.raises(tarsia.InvalidInput, match="numbers are mixed"):
         db.create_table("t", {"v": [other, 5]})
+
+
+@pytest.mark.parametrize("scale", [0, 2, 9, 18])
+def test_a_float_becomes_the_decimal_that_it_prints_as(db, scale):
+    floats = [1.005, -2.675, 4.07, 0.5, 1234567.89, 1e-9, 0.1 + 0.2]
+    t = db.create_table("t", {"v": pa.array([], pa.decimal128(38, scale))})
+    for value in floats:
+        t.append({"v": [value]})
+    step = Decimal(10) ** -scale
+    assert read(t) == [Decimal(repr(v)).quantize(step, "ROUND_HALF_UP") for v in floats]

@@ -222,8 +222,7 @@ fn family(data_type: &DataType) -> &'static str {
 
 fn fit_flat(array: &ArrayRef, to: &DataType, rule: Rule) -> Result<ArrayRef> {
     let from = array.data_type();
-    // As text, a float has the digits that its author typed.
-    let typed = if from.is_floating() && to.is_decimal() { &convert(array, &DataType::Utf8)? } else { array };
+    let typed = if needs_typed_digits(array, to) { &convert(array, &DataType::Utf8)? } else { array };
     let cast = convert(typed, to)?;
     // Only 0 and 1 come back from a boolean.
     let drops_fraction =
@@ -250,6 +249,25 @@ fn fit_flat(array: &ArrayRef, to: &DataType, rule: Rule) -> Result<ArrayRef> {
             Err(Error::invalid(format!("the value {value} does not fit the type {to}")))
         }
     }
+}
+
+/// Whether floats have to become decimals by way of text, which has the digits that their author
+/// typed. Scaling is faster, and gives the same unless its own error can decide how a value rounds.
+fn needs_typed_digits(array: &dyn Array, to: &DataType) -> bool {
+    use DataType as T;
+    let (T::Decimal32(_, scale) | T::Decimal64(_, scale) | T::Decimal128(_, scale) | T::Decimal256(_, scale)) =
+        *to
+    else {
+        return false;
+    };
+    let Some(doubles) = array.as_primitive_opt::<Float64Type>() else {
+        return array.data_type().is_floating();
+    };
+    let factor = 10_f64.powi(scale.into());
+    let is_clear = |scaled: f64| {
+        (scaled - scaled as i64 as f64 - 0.5).abs() > scaled * 8.0 * f64::EPSILON && scaled < 1e14
+    };
+    !doubles.values().iter().all(|value| is_clear(value.abs() * factor))
 }
 
 fn differing_floats(

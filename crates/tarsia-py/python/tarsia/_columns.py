@@ -124,7 +124,7 @@ def _from_objects(
         ]
         return pa.StructArray.from_arrays(fields, names, mask=nulls())
     is_typed = all_are(ndarray) and not any(
-        dtype.hasobject for dtype in {row.dtype for row in values if row is not None}
+        row is not None and row.dtype.hasobject for row in values
     )
     if all_are(list, tuple, set, ndarray) and not is_typed:
         sizes = (0 if value is None else len(value) for value in values)

@@ -87,6 +87,12 @@ impl AggregateUDFImpl for Framed {
             name @ ("sum" | "avg") if !args.is_distinct && *args.return_type() == DataType::Float64 => {
                 Box::new(Sliding::new(Sum { is_mean: name == "avg" }))
             }
+            name @ ("var" | "var_pop" | "stddev" | "stddev_pop") if !args.is_distinct => {
+                Box::new(Sliding::new(Spread {
+                    is_sample: !name.ends_with("_pop"),
+                    is_root: name.starts_with("stddev"),
+                }))
+            }
             _ => Box::new(Sliding::new(Merged::new(self.0.clone(), &args))),
         })
     }
@@ -174,7 +180,7 @@ impl<T: Totals> Accumulator for Sliding<T> {
     }
 }
 
-/// The commonest two, with no allocation for each row.
+/// Like [`Spread`], it is common enough to spare the allocations that [`Merged`] makes for each row.
 struct Sum {
     is_mean: bool,
 }
@@ -199,6 +205,46 @@ impl Totals for Sum {
     fn result(&self, older: &Self::Total, newer: &Self::Total) -> Result<ScalarValue> {
         let (sum, count) = self.combine(older, newer)?;
         Ok((count > 0).then(|| if self.is_mean { sum / count as f64 } else { sum }).into())
+    }
+}
+
+/// A variance or its root.
+struct Spread {
+    is_sample: bool,
+    is_root: bool,
+}
+
+impl Totals for Spread {
+    /// The number of values, their mean, and the sum of their squared distances from it.
+    type Total = [f64; 3];
+
+    fn of_none(&self) -> Result<Self::Total> {
+        Ok([0.0; 3])
+    }
+
+    fn of_row(&self, columns: &[ArrayRef], row: usize) -> Result<Self::Total> {
+        let values = columns[0].as_primitive::<Float64Type>();
+        match values.is_valid(row).then(|| values.value(row)) {
+            Some(value) => Ok([1.0, value, if value.is_finite() { 0.0 } else { f64::NAN }]),
+            None => self.of_none(),
+        }
+    }
+
+    fn combine(&self, older: &Self::Total, newer: &Self::Total) -> Result<Self::Total> {
+        Ok(match (*older, *newer) {
+            ([0.0, ..], only) | (only, [0.0, ..]) => only,
+            ([count, mean, squares], [more, their_mean, their_squares]) => {
+                let (gap, share) = (their_mean - mean, more / (count + more));
+                [count + more, mean + gap * share, squares + their_squares + gap * gap * count * share]
+            }
+        })
+    }
+
+    fn result(&self, older: &Self::Total, newer: &Self::Total) -> Result<ScalarValue> {
+        let [count, _, squares] = self.combine(older, newer)?;
+        let freedom = count - f64::from(self.is_sample);
+        let variance = (freedom > 0.0).then(|| squares / freedom);
+        Ok(variance.map(|variance| if self.is_root { variance.sqrt() } else { variance }).into())
     }
 }
 

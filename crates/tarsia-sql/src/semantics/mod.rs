@@ -46,8 +46,6 @@ pub(crate) fn default_state() -> SessionState {
             // One shared table spares shuffling both sides, and keeps the probing side in order.
             .set_usize("datafusion.optimizer.hash_join_single_partition_threshold", 32 * shared_rows)
             .set_usize("datafusion.optimizer.hash_join_single_partition_threshold_rows", shared_rows)
-            // One NaN makes it drop groups that belong in the result.
-            .set_bool("datafusion.optimizer.enable_topk_aggregation", false)
             .set_bool("datafusion.sql_parser.enable_subquery_sort_elimination", false)
             .set_str("datafusion.execution.time_zone", "UTC");
         let mut planners = SessionStateDefaults::default_expr_planners();

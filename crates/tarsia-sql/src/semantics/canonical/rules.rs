@@ -136,6 +136,7 @@ fn as_computed(result: Expr) -> Expr {
     }
 }
 
+/// The call also keeps DataFusion from its shortcut for the top groups, which one NaN makes wrong.
 fn as_key(key: &mut Expr, schema: &DFSchema) -> bool {
     match key.get_type(schema) {
         Ok(float) if float.is_floating() => Form::UnsignedZero.put_on(key),
