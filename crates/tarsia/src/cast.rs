@@ -16,6 +16,7 @@ use arrow::datatypes::{
 use arrow::util::display::array_value_to_string;
 
 use crate::arrays::convert;
+pub use crate::format::types::map_leaves;
 use crate::format::{Field, fold_case, types};
 use crate::{Error, Result};
 

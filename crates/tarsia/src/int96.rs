@@ -1,12 +1,12 @@
 //! The timestamps of Spark, Hive and Impala. They are read as nanoseconds, as other readers do,
 //! unless a value such as 9999-12-31 would then wrap around to another year.
 
-use std::sync::Arc;
-
 use arrow::array::{Array, AsArray, make_array};
-use arrow::datatypes::{DataType, FieldRef, TimeUnit, TimestampSecondType};
+use arrow::datatypes::{DataType, TimeUnit, TimestampSecondType};
 use parquet::basic::Type as PhysicalType;
 use parquet::schema::types::Type;
+
+use crate::format::types::map_leaves;
 
 const MOST_SECONDS: u64 = i64::MAX as u64 / 1_000_000_000;
 
@@ -21,30 +21,16 @@ pub fn in_unit(read_as: &DataType, stored: &Type, unit: TimeUnit) -> Option<Data
             Type::PrimitiveType { physical_type, .. } => leaves.push(*physical_type),
         }
     }
-    leaves
-        .contains(&PhysicalType::INT96)
-        .then(|| retyped(read_as, &mut leaves, unit))
-        .filter(|new| new != read_as)
-}
-
-fn retyped(data_type: &DataType, leaves: &mut Vec<PhysicalType>, unit: TimeUnit) -> DataType {
-    use DataType as T;
-    let mut within = |field: &FieldRef| {
-        Arc::new(field.as_ref().clone().with_data_type(retyped(field.data_type(), leaves, unit)))
-    };
-    match data_type {
-        T::List(item) => T::List(within(item)),
-        T::LargeList(item) => T::LargeList(within(item)),
-        T::FixedSizeList(item, size) => T::FixedSizeList(within(item), *size),
-        T::Map(entries, sorted) => T::Map(within(entries), *sorted),
-        T::Struct(fields) => T::Struct(fields.iter().map(within).collect()),
-        leaf => match (leaves.pop(), leaf) {
-            (Some(PhysicalType::INT96), T::Timestamp(TimeUnit::Nanosecond, zone)) => {
-                T::Timestamp(unit, zone.clone())
-            }
-            _ => leaf.clone(),
-        },
+    if !leaves.contains(&PhysicalType::INT96) {
+        return None;
     }
+    let retyped = map_leaves(read_as, &mut |leaf| match (leaves.pop(), leaf) {
+        (Some(PhysicalType::INT96), DataType::Timestamp(TimeUnit::Nanosecond, zone)) => {
+            DataType::Timestamp(unit, zone.clone())
+        }
+        _ => leaf.clone(),
+    });
+    (retyped != *read_as).then_some(retyped)
 }
 
 /// Whether any value, read as seconds, lies outside the range of nanoseconds.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::logical_expr::binary::binary_numeric_coercion;
-use tarsia::cast::assign;
+use tarsia::cast::{assign, map_leaves};
 use tarsia::{Error, Result};
 
 use crate::names::same_name;
@@ -57,19 +57,12 @@ pub(super) fn cast_parsed(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> 
 /// The type, with microseconds for the dates and times in it that are coarser.
 fn in_micros(data_type: &DataType) -> DataType {
     use DataType as T;
-    let within =
-        |field: &FieldRef| Arc::new(Field::clone(field).with_data_type(in_micros(field.data_type())));
-    match data_type {
-        T::List(item) => T::List(within(item)),
-        T::LargeList(item) => T::LargeList(within(item)),
-        T::FixedSizeList(item, size) => T::FixedSizeList(within(item), *size),
-        T::Map(entries, sorted) => T::Map(within(entries), *sorted),
-        T::Struct(fields) => T::Struct(fields.iter().map(within).collect()),
+    map_leaves(data_type, &mut |leaf| match leaf {
         T::Timestamp(unit, zone) => T::Timestamp(*unit.max(&TimeUnit::Microsecond), zone.clone()),
         T::Date32 | T::Date64 => T::Timestamp(TimeUnit::Microsecond, None),
         T::Time32(_) => T::Time64(TimeUnit::Microsecond),
         other => other.clone(),
-    }
+    })
 }
 
 pub(super) fn cast_exactly(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {

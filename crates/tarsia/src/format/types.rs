@@ -183,17 +183,27 @@ pub(crate) fn normalize(data_type: &DataType) -> Result<DataType> {
 /// The type that files hold and layers are merged in: one kind of string, and no dictionaries.
 pub(crate) fn stored(data_type: &DataType) -> DataType {
     use DataType as T;
-    let child = |field: &FieldRef| Arc::new(field.as_ref().clone().with_data_type(stored(field.data_type())));
-    match data_type {
+    map_leaves(data_type, &mut |leaf| match leaf {
         T::LargeUtf8 | T::Utf8View => T::Utf8,
         T::LargeBinary | T::BinaryView => T::Binary,
         T::Dictionary(_, value) => stored(value),
+        other => other.clone(),
+    })
+}
+
+/// The same lists, structs and maps, with what `leaf` makes of each other type in them, in order.
+pub fn map_leaves(data_type: &DataType, leaf: &mut dyn FnMut(&DataType) -> DataType) -> DataType {
+    use DataType as T;
+    let mut child = |field: &FieldRef| {
+        Arc::new(field.as_ref().clone().with_data_type(map_leaves(field.data_type(), leaf)))
+    };
+    match data_type {
         T::List(item) => T::List(child(item)),
         T::LargeList(item) => T::LargeList(child(item)),
         T::FixedSizeList(item, size) => T::FixedSizeList(child(item), *size),
         T::Struct(fields) => T::Struct(fields.iter().map(child).collect()),
         T::Map(entries, sorted) => T::Map(child(entries), *sorted),
-        other => other.clone(),
+        other => leaf(other),
     }
 }
 

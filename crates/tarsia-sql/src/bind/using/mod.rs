@@ -67,11 +67,15 @@ impl Joined {
         }
     }
 
+    /// The keys that only a table's name reaches.
+    fn hidden(&self) -> impl Iterator<Item = Column> {
+        let visible: HashSet<_> = self.visible.iter().collect();
+        self.plan.schema().columns().into_iter().filter(move |column| !visible.contains(column))
+    }
+
     /// The columns that a bare name means although others have the name too.
     fn keys(&self) -> HashMap<String, Column> {
-        let visible: HashSet<_> = self.visible.iter().collect();
-        let others = self.plan.schema().columns().into_iter().filter(|column| !visible.contains(column));
-        others.filter_map(|other| Some((other.name.clone(), self.key(&other.name).ok()?))).collect()
+        self.hidden().filter_map(|other| Some((other.name.clone(), self.key(&other.name).ok()?))).collect()
     }
 }
 
@@ -213,11 +217,7 @@ impl UsingJoins {
         let relation = self.relation_of(&left.plan);
         let mut plan = context.plan(nested(TableWithJoins { relation, joins: vec![join] }))?;
 
-        let mut gone = HashSet::new();
-        for side in [&left].into_iter().chain(&right) {
-            let visible: HashSet<_> = side.visible.iter().collect();
-            gone.extend(side.plan.schema().columns().into_iter().filter(|column| !visible.contains(column)));
-        }
+        let mut gone: HashSet<_> = left.hidden().chain(right.iter().flat_map(Joined::hidden)).collect();
         let mut visible = Vec::new();
         // A semi or anti join keeps one side as it is.
         pairs.retain(|(ours, theirs)| plan.schema().has_column(ours) && plan.schema().has_column(theirs));
