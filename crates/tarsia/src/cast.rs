@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, FixedSizeListArray, GenericListArray, Int64Array, MapArray, OffsetSizeTrait,
-    StructArray, make_array, new_null_array,
+    Array, ArrayRef, AsArray, BooleanArray, FixedSizeListArray, GenericListArray, Int64Array, MapArray,
+    OffsetSizeTrait, StructArray, make_array, new_null_array,
 };
 use arrow::buffer::OffsetBuffer;
-use arrow::compute::can_cast_types;
 use arrow::compute::kernels::cmp;
+use arrow::compute::{CastOptions, can_cast_types, cast_with_options};
 use arrow::datatypes::{
     DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, FieldRef, Fields, Float64Type,
     TimeUnit,
 };
-use arrow::util::display::array_value_to_string;
+use arrow::util::display::{FormatOptions, array_value_to_string};
 
 use crate::arrays::convert;
 pub use crate::format::types::map_leaves;
@@ -26,6 +26,8 @@ enum Rule {
     Assignment,
     /// Only between types of one family, such as from one number type to another.
     SameFamily,
+    /// As CAST, or as TRY_CAST.
+    Explicit { or_null: bool },
 }
 
 /// Casts as an SQL assignment does.
@@ -34,6 +36,51 @@ enum Rule {
 /// the value. A number is no date or time. Struct fields match by name.
 pub fn assign(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     fit(array, to, Rule::Assignment)
+}
+
+/// Casts as SQL's CAST does, which may round, but never gives an infinity for a finite number or
+/// reads a bare number as a time or an interval. With `or_null`, what does not fit is NULL.
+pub fn explicit(array: &ArrayRef, to: &DataType, or_null: bool) -> Result<ArrayRef> {
+    if to.is_nested() || array.data_type() == to {
+        return fit(array, to, Rule::Explicit { or_null });
+    }
+    let typed = if needs_typed_digits(array, to) { &convert(array, &DataType::Utf8)? } else { array };
+    // With a space, the text of a timestamp sorts among those that people write.
+    let format_options = FormatOptions::new()
+        .with_null("NULL")
+        .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.f"))
+        .with_timestamp_tz_format(Some("%Y-%m-%d %H:%M:%S%.f%:z"));
+    let options = CastOptions { safe: or_null, format_options };
+    let cast = cast_with_options(typed, to, &options)?;
+    match misread(array, &cast)? {
+        Some(rows) if or_null => Ok(arrow::compute::nullif(&cast, &rows)?),
+        Some(rows) => refuse_any(array, &rows, to).map(|()| cast),
+        None => Ok(cast),
+    }
+}
+
+/// The rows for which Arrow's cast made up a value.
+fn misread(given: &ArrayRef, cast: &ArrayRef) -> Result<Option<BooleanArray>> {
+    use DataType as T;
+    let (from, to) = (given.data_type(), cast.data_type());
+    let texts = || convert(given, &T::Utf8View).map(|texts| texts.as_string_view().clone());
+    Ok(Some(match to {
+        T::Time32(_) | T::Time64(_) | T::Interval(_) if from.is_string() => {
+            BooleanArray::from_unary(&texts()?, |text| text.trim().parse::<f64>().is_ok())
+        }
+        _ if to.is_floating() && from.is_string() => {
+            let overflowed = |text: &str, number: f64| number.is_infinite() && !text.contains(['i', 'I']);
+            BooleanArray::from_binary(
+                &texts()?,
+                convert(cast, &T::Float64)?.as_primitive::<Float64Type>(),
+                overflowed,
+            )
+        }
+        _ if to.is_floating() && from.is_numeric() && to.primitive_width() < from.primitive_width() => {
+            differing_floats(given, cast, |before, after| before.is_finite() && !after.is_finite())?
+        }
+        _ => return Ok(None),
+    }))
 }
 
 /// Refuses values of one extension type for a column of another, where they would mean something
@@ -126,6 +173,7 @@ fn fit(array: &ArrayRef, to: &DataType, rule: Rule) -> Result<ArrayRef> {
         (_, T::Duration(unit)) if from.is_string() && rule == Rule::Assignment => {
             parse_durations(array, *unit)
         }
+        _ if let (Rule::Explicit { or_null }, false) = (rule, to.is_nested()) => explicit(array, to, or_null),
         _ if from.is_nested() || to.is_nested() || !can_cast_types(from, to) => Err(mismatch(from, to)),
         _ if family(from) != family(to) && (rule == Rule::SameFamily || !converts(from, to)) => {
             Err(mismatch(from, to))
@@ -223,28 +271,27 @@ fn family(data_type: &DataType) -> &'static str {
 
 fn fit_flat(array: &ArrayRef, to: &DataType, rule: Rule) -> Result<ArrayRef> {
     let from = array.data_type();
-    let typed = if needs_typed_digits(array, to) { &convert(array, &DataType::Utf8)? } else { array };
-    let cast = convert(typed, to)?;
+    let cast = explicit(array, to, false)?;
     // Only 0 and 1 come back from a boolean.
     let drops_fraction =
         from.is_numeric() && (to.is_integer() && !from.is_integer() || *to == DataType::Boolean);
     let drops_digits =
         rule == Rule::SameFamily && (from.is_temporal() || from.is_decimal() && to.is_decimal());
-    let misfit = if drops_fraction || drops_digits {
+    if drops_fraction || drops_digits {
         let back = convert(&cast, from)?;
         let differs = if from.is_floating() {
             differing_floats(array, &back, |before, after| before != after)?
         } else {
             cmp::neq(array, &back)?
         };
-        first_true(&differs)
-    } else if to.is_floating() && from.is_numeric() && to.primitive_width() < from.primitive_width() {
-        first_true(&differing_floats(array, &cast, |before, after| before.is_finite() && !after.is_finite())?)
-    } else {
-        None
-    };
-    match misfit {
-        None => Ok(cast),
+        refuse_any(array, &differs, to)?;
+    }
+    Ok(cast)
+}
+
+fn refuse_any(array: &ArrayRef, misfits: &BooleanArray, to: &DataType) -> Result<()> {
+    match misfits.values().set_indices().find(|&row| misfits.is_valid(row)) {
+        None => Ok(()),
         Some(row) => {
             let value = array_value_to_string(array, row)?;
             Err(Error::invalid(format!("the value {value} does not fit the type {to}")))
@@ -275,14 +322,10 @@ fn differing_floats(
     before: &ArrayRef,
     after: &ArrayRef,
     differ: impl Fn(f64, f64) -> bool,
-) -> Result<arrow::array::BooleanArray> {
+) -> Result<BooleanArray> {
     let (before, after) = (convert(before, &DataType::Float64)?, convert(after, &DataType::Float64)?);
     let (before, after) = (before.as_primitive::<Float64Type>(), after.as_primitive::<Float64Type>());
-    Ok(arrow::array::BooleanArray::from_binary(before, after, differ))
-}
-
-fn first_true(flags: &arrow::array::BooleanArray) -> Option<usize> {
-    flags.values().set_indices().find(|&row| flags.is_valid(row))
+    Ok(BooleanArray::from_binary(before, after, differ))
 }
 
 fn fit_struct(array: &StructArray, to: &Fields, rule: Rule) -> Result<StructArray> {

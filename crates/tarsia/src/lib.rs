@@ -56,7 +56,9 @@ pub use job::{
 pub use monitor::Monitor;
 pub use object_store;
 pub use ops::vacuum::Vacuumed;
-pub use ops::{Backfill, Change, Generation, NewColumn, NewValue, Optimize, Overwrite, Sorter, TableSpec};
+pub use ops::{
+    Backfill, Change, Generation, NewColumn, NewValue, Optimize, Overwrite, Sorter, TableSpec, Translator,
+};
 pub use scan::{Batches, Estimate, Scan, Split};
 pub use snapshot::{PartitionBy, Snapshot};
 pub use store::Options;

@@ -1,52 +1,30 @@
 //! Expressions of other dialects, as spellings of ones that DataFusion has.
 
-use std::ops::ControlFlow;
-
 use datafusion::logical_expr::Volatility;
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
-    FunctionArguments, Ident, Value, visit_expressions_mut,
+    AccessExpr, BinaryOperator, DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr,
+    FunctionArgumentList, FunctionArguments, Ident, NullTreatment, Subscript, Value,
 };
 use tarsia::{Error, Result};
 
 use super::Binder;
+use super::templates::{filled, has_template, plain_arguments, template};
 use crate::syntax::{parse_expression, refuse};
 
-/// By name and number of arguments.
-const TEMPLATES: &[(&str, usize, &str)] = &[
-    ("date", 1, "CAST($1 AS DATE)"),
-    ("date", 2, "CAST(CAST($1 AS TIMESTAMPTZ) AT TIME ZONE $2 AS DATE)"),
-    ("date", 3, "make_date($1, $2, $3)"),
-    ("timestamp", 1, "CAST($1 AS TIMESTAMPTZ)"),
-    ("format_date", 2, "to_char(CAST($2 AS DATE), $1)"),
-    ("format_timestamp", 2, "format_timestamp($1, CAST($2 AS TIMESTAMPTZ))"),
-    ("format_timestamp", 3, "format_timestamp($1, CAST($2 AS TIMESTAMPTZ), $3)"),
-    ("timestamp_add", 2, "CAST($1 AS TIMESTAMPTZ) + $2"),
-    ("timestamp_sub", 2, "CAST($1 AS TIMESTAMPTZ) - $2"),
-    ("date_add", 2, "$1 + $2"),
-    ("date_sub", 2, "$1 - $2"),
-    ("datediff", 2, "CAST($1 AS DATE) - CAST($2 AS DATE)"),
-    ("year", 1, "date_part('year', CAST($1 AS DATE))"),
-    ("quarter", 1, "date_part('quarter', CAST($1 AS DATE))"),
-    ("month", 1, "date_part('month', CAST($1 AS DATE))"),
-    ("day", 1, "date_part('day', CAST($1 AS DATE))"),
-    ("now", 0, "CAST(now() AS TIMESTAMPTZ)"),
-    ("current_timestamp", 0, "CAST(now() AS TIMESTAMPTZ)"),
-    ("if", 3, "CASE WHEN $1 THEN $2 ELSE $3 END"),
-    ("safe_divide", 2, "$1 / nullif($2, 0)"),
+/// Other names for functions of DataFusion's.
+const SYNONYMS: &[(&str, &str)] = &[
+    ("approx_count_distinct", "approx_distinct"),
+    ("array", "make_array"),
+    ("ifnull", "coalesce"),
+    ("logical_and", "bool_and"),
+    ("logical_or", "bool_or"),
+    ("nvl", "coalesce"),
+    ("regexp_contains", "regexp_like"),
+    ("sign", "signum"),
+    ("size", "length"),
 ];
 
-/// Other names for functions of DataFusion's.
-const SYNONYMS: &[(&str, &str)] = &[("array", "make_array"), ("sign", "signum")];
-
-/// `Some(None)` for the wrong number of arguments.
-fn template(name: &str, arguments: usize) -> Option<Option<&'static str>> {
-    let mut named = TEMPLATES.iter().filter(|(known, ..)| *known == name).peekable();
-    named.peek()?;
-    Some(named.find(|(_, count, _)| *count == arguments).map(|(.., template)| *template))
-}
-
-pub(super) fn call(name: &str, arguments: Vec<Expr>) -> Expr {
+pub(crate) fn call(name: &str, arguments: Vec<Expr>) -> Expr {
     let args =
         arguments.into_iter().map(|value| FunctionArg::Unnamed(FunctionArgExpr::Expr(value))).collect();
     Expr::Function(Function {
@@ -68,29 +46,20 @@ pub(super) fn call(name: &str, arguments: Vec<Expr>) -> Expr {
 /// A double holds this many digits at most.
 const DOUBLE_DIGITS: usize = 17;
 
-/// The template, with the arguments in place of `$1` and so on.
-fn filled(template: &str, arguments: impl IntoIterator<Item = Expr>) -> Result<Expr> {
-    let (mut filled, mut arguments) =
-        (parse_expression(template)?, arguments.into_iter().map(Some).collect::<Vec<_>>());
-    let _ = visit_expressions_mut(&mut filled, |expr| {
-        if let Expr::Value(value) = expr
-            && let Value::Placeholder(place) = &value.value
-            && let Some(argument) =
-                place[1..].parse::<usize>().ok().and_then(|place| arguments.get_mut(place - 1)?.take())
-        {
-            *expr = argument;
-        }
-        ControlFlow::<()>::Continue(())
-    });
-    Ok(Expr::Nested(Box::new(filled)))
-}
-
 /// Unknown, not false, if the item is not found and the list has a NULL.
 fn is_in_list(item: &Expr, list: &Expr) -> Result<Expr> {
-    super::rows::check_size(list, 4)?;
-    let test = "CASE WHEN $2 IS NULL THEN NULL WHEN empty($3) THEN false \
-        ELSE array_has($4, $1) OR array_position($5, NULL) IS NOT NULL AND NULL END";
-    filled(test, [item, list, list, list, list].map(Expr::clone))
+    let test = "CASE WHEN $2 IS NULL THEN NULL WHEN empty($2) THEN false \
+        ELSE array_has($2, $1) OR array_position($2, NULL) IS NOT NULL AND NULL END";
+    filled(test, &[item, list])
+}
+
+/// BigQuery's ways to count a list's items. None counts from the end.
+fn subscript(way: &str) -> Option<&'static str> {
+    match way.to_lowercase().trim_start_matches("safe_") {
+        "offset" => Some("if($1 >= 0, $1 + 1, NULL)"),
+        "ordinal" => Some("if($1 > 0, $1, NULL)"),
+        _ => None,
+    }
 }
 
 /// A number with more digits than a double or an integer holds, as a decimal.
@@ -100,6 +69,40 @@ fn long_number(text: &str) -> Option<String> {
     let is_long = digits.trim_matches('0').len() > DOUBLE_DIGITS && text.parse::<u64>().is_err();
     (is_long && digits.len() <= 38 && digits.bytes().all(|digit| digit.is_ascii_digit()))
         .then(|| format!("CAST('{text}' AS DECIMAL({}, {}))", digits.len(), fraction.len()))
+}
+
+/// Aggregates of other dialects, which can have OVER and FILTER too.
+fn respell_aggregate(name: &str, function: &mut Function) -> Result<()> {
+    let FunctionArguments::List(list) = &mut function.args else { return Ok(()) };
+    match (name, list.args.as_mut_slice()) {
+        ("countif" | "count_if", [FunctionArg::Unnamed(FunctionArgExpr::Expr(condition))]) => {
+            *condition = filled("CASE WHEN $1 THEN true END", &[condition])?;
+            function.name = Ident::new("count").into();
+        }
+        ("collect_list" | "collect_set", [_]) => {
+            function.name = Ident::new("array_agg").into();
+            function.null_treatment.get_or_insert(NullTreatment::IgnoreNulls);
+            list.duplicate_treatment =
+                (name == "collect_set").then_some(DuplicateTreatment::Distinct).or(list.duplicate_treatment);
+        }
+        // DataFusion would ignore what follows the value, or its place.
+        ("first_value" | "last_value", [_, more @ ..]) | ("nth_value", [_, _, more @ ..])
+            if !more.is_empty() =>
+        {
+            let skips = match more {
+                [FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(flag)))]
+                    if let Value::Boolean(skips) = flag.value =>
+                {
+                    skips
+                }
+                _ => return Err(refuse("an argument other than true or false for skipping NULLs")),
+            };
+            list.args.pop();
+            function.null_treatment = skips.then_some(NullTreatment::IgnoreNulls).or(function.null_treatment);
+        }
+        _ => {}
+    }
+    Ok(())
 }
 
 impl Binder<'_> {
@@ -115,16 +118,22 @@ impl Binder<'_> {
                     *expr = parse_expression(&decimal)?;
                 }
             }
-            Expr::Interval(interval) => self.write_out(&mut interval.value)?,
+            Expr::Interval(interval) => {
+                self.write_out(&mut interval.value)?;
+                let is_computed = |count: &Expr| count.to_string().contains(char::is_alphabetic);
+                if let (Some(unit), None) = (&interval.leading_field, &interval.last_field)
+                    && !matches!(*interval.value, Expr::Value(_))
+                    && is_computed(&interval.value)
+                {
+                    *expr = filled(&format!("(INTERVAL 1 {unit}) * ($1)"), &[&interval.value])?;
+                }
+            }
             Expr::AtTimeZone { time_zone, .. } => self.write_out(time_zone)?,
             Expr::RLike { negated, expr: text, pattern, .. } => {
-                *expr = filled(
-                    &format!("{}regexp_like($1, $2)", not(*negated)),
-                    [*text.clone(), *pattern.clone()],
-                )?
+                *expr = filled(&format!("{}regexp_like($1, $2)", not(*negated)), &[text, pattern])?
             }
             Expr::InUnnest { negated, expr: item, array_expr } => {
-                *expr = filled(&format!("{}$1", not(*negated)), [is_in_list(item, array_expr)?])?
+                *expr = filled(&format!("{}$1", not(*negated)), &[&is_in_list(item, array_expr)?])?
             }
             Expr::AnyOp { left, compare_op, right, .. } if !matches!(**right, Expr::Subquery(_)) => {
                 let opposite = match compare_op {
@@ -137,7 +146,7 @@ impl Binder<'_> {
                     _ => return Ok(()),
                 };
                 // DataFusion's ALL minds a NULL in the list, and its ANY does not.
-                *expr = filled(&format!("NOT ($1 {opposite} ALL($2))"), [*left.clone(), *right.clone()])?
+                *expr = filled(&format!("NOT ($1 {opposite} ALL($2))"), &[left, right])?
             }
             // After anything but a name, DataFusion takes a struct's field only as text.
             Expr::CompoundFieldAccess { root, access_chain } => {
@@ -147,6 +156,13 @@ impl Binder<'_> {
                         AccessExpr::Dot(Expr::Identifier(name)) if !in_name => {
                             *access =
                                 AccessExpr::Dot(Expr::value(Value::SingleQuotedString(name.value.clone())))
+                        }
+                        AccessExpr::Subscript(Subscript::Index { index })
+                            if let Expr::Function(call) = &*index
+                                && let Some([place]) = plain_arguments(call).as_deref()
+                                && let Some(template) = subscript(&call.name.to_string()) =>
+                        {
+                            (*index, in_name) = (filled(template, &[place])?, false)
                         }
                         _ => in_name &= matches!(access, AccessExpr::Dot(_)),
                     }
@@ -177,21 +193,16 @@ impl Binder<'_> {
         if let Some((_, ours)) = SYNONYMS.iter().find(|(theirs, _)| *theirs == name) {
             (name, function.name) = ((*ours).into(), Ident::new(*ours).into());
         }
-        if let ("countif" | "count_if", FunctionArguments::List(list)) = (name.as_str(), &mut function.args)
-            && let [FunctionArg::Unnamed(FunctionArgExpr::Expr(condition))] = list.args.as_mut_slice()
-        {
-            *condition = filled("CASE WHEN $1 THEN true END", [condition.clone()])?;
-            function.name = Ident::new("count").into();
-        }
+        let collects = matches!(name.as_str(), "collect_list" | "collect_set");
+        respell_aggregate(&name, function)?;
         let is_query = matches!(function.args, FunctionArguments::Subquery(_));
         let list = if let FunctionArguments::List(list) = &mut function.args { Some(list) } else { None };
-        let template = template(&name, list.as_ref().map_or(0, |list| list.args.len()));
         let is_plain = function.over.is_none()
             && function.filter.is_none()
             && function.null_treatment.is_none()
             && function.within_group.is_empty()
             && list.as_ref().is_none_or(|list| list.duplicate_treatment.is_none() && list.clauses.is_empty());
-        let is_scalar = template.is_some()
+        let is_scalar = has_template(&name)
             || self.state.scalar_functions().contains_key(&name)
             || self.state.higher_order_functions().contains_key(&name);
         let is_row =
@@ -210,20 +221,22 @@ impl Binder<'_> {
                 name.to_uppercase()
             )));
         }
-        let Some(template) = template else { return Ok(()) };
-        let plain = |argument| match argument {
-            FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
-            _ => None,
-        };
-        let arguments: Option<Vec<_>> =
-            list.into_iter().flat_map(|list| list.args.drain(..)).map(plain).collect();
-        let (Some(template), Some(mut arguments)) = (template, arguments) else {
-            return Err(Error::invalid(format!("{} does not take these arguments", name.to_uppercase())));
-        };
-        if let ("date", [_, zone]) = (name.as_str(), arguments.as_mut_slice()) {
+        if let ("date", Some([_, FunctionArg::Unnamed(FunctionArgExpr::Expr(zone))])) =
+            (name.as_str(), list.map(|list| list.args.as_mut_slice()))
+        {
             self.write_out(zone)?;
         }
-        *expr = filled(template, arguments)?;
+        let arguments = plain_arguments(function);
+        let Some((template, arguments)) = arguments.and_then(|given| Some((template(&name, &given)?, given)))
+        else {
+            if has_template(&name) {
+                return Err(Error::invalid(format!("{} does not take these arguments", name.to_uppercase())));
+            } else if collects {
+                *expr = filled("coalesce($1, [])", &[expr])?;
+            }
+            return Ok(());
+        };
+        *expr = filled(&template, &arguments)?;
         // What these do depends on their operands' types, which only the planner knows.
         if let ("date_add" | "date_sub", Expr::Nested(sum)) = (name.as_str(), expr)
             && let Expr::BinaryOp { op, .. } = &mut **sum

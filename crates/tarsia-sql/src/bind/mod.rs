@@ -12,6 +12,7 @@ mod rows;
 mod shards;
 mod survey;
 mod tables;
+mod templates;
 mod using;
 mod values;
 
@@ -25,8 +26,10 @@ use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{self, SelectItem, SetExpr, VisitMut};
+pub(crate) use functions::call;
 use names::Names;
 pub(crate) use relations::{SOURCE_ROW, numbered};
+pub(crate) use survey::flow;
 pub(crate) use tables::TARGET;
 use tarsia::{Error, Result, Snapshot};
 pub(crate) use values::exact_literal;
@@ -191,7 +194,7 @@ impl<'a> Binder<'a> {
     }
 
     pub fn zone(&self) -> Arc<str> {
-        self.state.config_options().execution.time_zone.as_ref().map_or("UTC", |zone| zone.as_str()).into()
+        crate::semantics::session_zone(self.state.config_options()).into()
     }
 
     fn parameter(&self, name: &str) -> Option<&ScalarValue> {

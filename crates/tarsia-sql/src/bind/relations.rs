@@ -18,7 +18,8 @@ use datafusion::sql::sqlparser::ast::{
     self, Join, JoinConstraint, JoinOperator, TableFactor, TableWithJoins,
 };
 
-use crate::syntax::{alias, alone, quoted};
+use super::templates::plain_arguments;
+use crate::syntax::{alias, alone, quoted, refuse};
 
 /// The column that numbers a source's rows, and the alias that asks for it.
 pub(crate) const SOURCE_ROW: &str = "#source";
@@ -49,6 +50,36 @@ pub(crate) fn numbered(from: Vec<TableWithJoins>) -> Option<TableFactor> {
         table_with_joins: Box::new(joined(from)?),
         alias: Some(alias(quoted(SOURCE_ROW))),
     })
+}
+
+/// Hive's `LATERAL VIEW [OUTER] explode(list) v AS item`, as a join with UNNEST.
+pub(super) fn join_lateral_views(select: &mut ast::Select) -> tarsia::Result<()> {
+    for view in std::mem::take(&mut select.lateral_views) {
+        if let ast::Expr::Function(call) = &view.lateral_view
+            && let Some([list]) = plain_arguments(call).as_deref()
+            && call.to_string().eq_ignore_ascii_case(&format!("explode({list})"))
+            && let [ast::ObjectNamePart::Identifier(name)] = view.lateral_view_name.0.as_slice()
+            && let [item] = view.lateral_col_alias.as_slice()
+            && let Some(mut from) = joined(std::mem::take(&mut select.from))
+        {
+            let columns = vec![ast::TableAliasColumnDef { name: item.clone(), data_type: None }];
+            let mut join = cross_join(TableFactor::UNNEST {
+                alias: Some(ast::TableAlias { columns, ..alias(name.clone()) }),
+                array_exprs: vec![ast::Expr::Nested(Box::new(ast::Expr::clone(list)))],
+                with_offset: false,
+                with_offset_alias: None,
+                with_ordinality: false,
+            });
+            if view.outer {
+                join.join_operator = JoinOperator::Left(JoinConstraint::None);
+            }
+            from.joins.push(join);
+            select.from.push(from);
+        } else {
+            return Err(refuse("LATERAL VIEW of anything but explode(list) v AS item"));
+        }
+    }
+    Ok(())
 }
 
 /// Brackets each UNNEST together with all that is to its left, where [`Relations`] finds it.

@@ -42,7 +42,9 @@ pub(super) fn check_size(repeated: &Expr, times: usize) -> Result<()> {
         ControlFlow::<()>::Continue(())
     });
     if nodes > MAX_REPEATED_NODES {
-        return Err(Error::invalid("this comparison is too large: use a join"));
+        return Err(Error::invalid(
+            "this expression is too large to be written out: use a join, or a subquery for a part of it",
+        ));
     }
     Ok(())
 }

@@ -109,7 +109,7 @@ pub(super) fn survey(query: &mut Query, binder: &Binder) -> Result<Survey> {
     }
 }
 
-pub(super) fn flow(result: Result<()>) -> ControlFlow<Error> {
+pub(crate) fn flow(result: Result<()>) -> ControlFlow<Error> {
     result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 
@@ -203,6 +203,7 @@ impl VisitorMut for Surveyor<'_> {
             && only.joins.iter().map(|join| &join.relation).chain(rest.iter().map(|from| &from.relation)).all(|other| matches!(other, TableFactor::UNNEST { .. })));
         let conditions = select.selection.iter().filter(|_| is_one_pattern).flat_map(conjuncts).cloned();
         self.conditions.push(conditions.collect());
+        flow(relations::join_lateral_views(select))?;
         relations::nest_unnests(&mut select.from);
         flow(positions::resolve(select))?;
         flow(refuse_any(&[

@@ -2,31 +2,41 @@
 
 use std::sync::Arc;
 
-use arrow::array::timezone::Tz;
-use arrow::array::{AsArray, Int64Array};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array};
 use arrow::compute::cast as cast_array;
-use arrow::datatypes::{DataType, FieldRef, Int64Type};
-use datafusion::common::{DFSchema, Result, ScalarValue, exec_err, plan_err};
+use arrow::compute::kernels::zip::zip;
+use arrow::datatypes::{DataType, FieldRef, Float64Type, Int64Type};
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::{Result, ScalarValue, exec_err};
 use datafusion::functions::{datetime, math, regex, unicode};
-use datafusion::functions_nested::expr_fn::{array_concat, array_to_string, make_array};
-use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawScalarExpr};
 use datafusion::logical_expr::{
-    Coercion, ColumnarValue, Expr, ExprSchemable, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, TypeSignature, TypeSignatureClass, cast, lit,
+    Coercion, ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    TypeSignature, TypeSignatureClass,
 };
 
-use super::patterns::check_pattern;
+use super::arguments::{array_of, is_constant, on_array, value_of};
+use super::patterns::{check_pattern, groups, keep_hours, number_groups, texts};
 
-pub(super) fn all() -> [ScalarUDF; 7] {
-    [
+pub(super) fn all() -> impl Iterator<Item = ScalarUDF> {
+    let parsers = datetime::functions()
+        .into_iter()
+        .filter(|function| function.name().starts_with("to_timestamp") || function.name() == "to_unixtime");
+    parsers.map(|parser| Amended::of(parser, Amendment::KeepsHours)).chain([
+        Amended::of(math::round(), Amendment::StaysFinite),
+        Amended::of(math::trunc(), Amendment::StaysFinite),
         Amended::of(math::floor(), Amendment::KeepsIntegers),
         Amended::of(math::ceil(), Amendment::KeepsIntegers),
-        Amended::of(unicode::substr(), Amendment::CountsFromEnd),
+        substr(),
+        Amended::of(regex::regexp_replace(), Amendment::NumbersGroups),
         Amended::of(datetime::to_char(), Amendment::ChecksPattern),
         Amended::of(regex::regexp_match(), Amendment::KeepsGroups),
         Amended::of(unicode::lpad(), Amendment::BoundsLength),
         Amended::of(unicode::rpad(), Amendment::BoundsLength),
-    ]
+    ])
+}
+
+pub(super) fn substr() -> ScalarUDF {
+    Amended::of(unicode::substr(), Amendment::CountsFromEnd)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,6 +46,10 @@ enum Amendment {
     /// For a negative start. Zero, and a start before the first letter, are the first letter.
     CountsFromEnd,
     ChecksPattern,
+    KeepsHours,
+    NumbersGroups,
+    /// DataFusion scales a float by the places, which can overflow.
+    StaysFinite,
     /// DataFusion leaves out a group that matched nothing, which shifts those after it.
     KeepsGroups,
     /// DataFusion reserves the sum of the lengths unchecked, and takes a negative one for huge.
@@ -76,8 +90,16 @@ impl ScalarUDFImpl for Amended {
         self.original.aliases()
     }
 
+    fn with_updated_config(&self, config: &ConfigOptions) -> Option<ScalarUDF> {
+        Some(Self::of(self.original.inner().with_updated_config(config)?.into(), self.amendment))
+    }
+
     fn signature(&self) -> &Signature {
         &self.signature
+    }
+
+    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
+        self.original.coerce_types(types)
     }
 
     fn return_type(&self, types: &[DataType]) -> Result<DataType> {
@@ -101,26 +123,36 @@ impl ScalarUDFImpl for Amended {
                 *start = from_front(text, start, call.number_rows)?
             }
             (Amendment::BoundsLength, [_, lengths, ..]) => *lengths = bounded(lengths, call.number_rows)?,
+            (Amendment::KeepsHours, [text, patterns @ ..]) => keep_hours(text, patterns)?,
+            (Amendment::NumbersGroups, [_, _, replacement, ..]) => {
+                *replacement = on_array(replacement, number_groups)?
+            }
             (Amendment::KeepsGroups, args) => {
-                let groups = super::patterns::groups(&ColumnarValue::values_to_arrays(args)?)?;
-                let groups = cast_array(&groups, call.return_field.data_type())?;
-                return Ok(match call.args.iter().all(|arg| matches!(arg, ColumnarValue::Scalar(_))) {
-                    true => ScalarValue::try_from_array(&groups, 0)?.into(),
-                    false => groups.into(),
-                });
+                let groups = cast_array(&groups(args)?, call.return_field.data_type())?;
+                return value_of(groups, call.args.iter().all(is_constant));
+            }
+            (Amendment::StaysFinite, [number, _]) if number.data_type().is_floating() => {
+                let (args, rounded) = (call.args.clone(), self.original.invoke_with_args(call)?);
+                let both = ColumnarValue::values_to_arrays(&[args[0].clone(), rounded])?;
+                return value_of(finite_or_given(&both[0], &both[1])?, args.iter().all(is_constant));
             }
             // A duration's format is a word.
             (Amendment::ChecksPattern, [time, patterns])
                 if !matches!(time.data_type(), DataType::Duration(_)) =>
             {
-                let patterns = ColumnarValue::values_to_arrays(std::slice::from_ref(patterns))?.remove(0);
-                let patterns = cast_array(&patterns, &DataType::Utf8View)?;
-                patterns.as_string_view().iter().flatten().try_for_each(check_pattern)?
+                texts(patterns)?.iter().flatten().try_for_each(check_pattern)?
             }
             _ => {}
         }
         self.original.invoke_with_args(call)
     }
+}
+
+/// A float that is too large to scale has no digits to round off.
+fn finite_or_given(given: &ArrayRef, rounded: &ArrayRef) -> Result<ArrayRef> {
+    let doubles = cast_array(rounded, &DataType::Float64)?;
+    let overflowed = BooleanArray::from_unary(doubles.as_primitive::<Float64Type>(), f64::is_infinite);
+    Ok(zip(&overflowed, &cast_array(given, rounded.data_type())?, rounded)?)
 }
 
 fn from_front(texts: &ColumnarValue, starts: &ColumnarValue, rows: usize) -> Result<ColumnarValue> {
@@ -136,76 +168,11 @@ fn from_front(texts: &ColumnarValue, starts: &ColumnarValue, rows: usize) -> Res
 }
 
 fn bounded(lengths: &ColumnarValue, rows: usize) -> Result<ColumnarValue> {
-    let is_literal = matches!(lengths, ColumnarValue::Scalar(_));
-    let (given, copies) = if is_literal { (1, rows as i64) } else { (rows, 1) };
-    let all = cast_array(&lengths.to_array(given)?, &DataType::Int64)?;
+    let copies = if is_constant(lengths) { rows as i64 } else { 1 };
+    let all = cast_array(&array_of(lengths)?, &DataType::Int64)?;
     let all: Int64Array = all.as_primitive::<Int64Type>().unary(|length| length.max(0));
     match all.iter().flatten().fold(0, i64::saturating_add).saturating_mul(copies) {
         total @ 0x8000_0000.. => exec_err!("padding would make {total} characters at once, over 2 GiB"),
-        _ if is_literal => Ok(ScalarValue::try_from_array(&all, 0)?.into()),
-        _ => Ok(ColumnarValue::Array(Arc::new(all))),
-    }
-}
-
-/// Calls that are planned as others, by the types of their arguments.
-#[derive(Debug)]
-pub(super) struct Calls;
-
-impl ExprPlanner for Calls {
-    fn plan_substring(&self, args: Vec<Expr>) -> Result<PlannerResult<Vec<Expr>>> {
-        Ok(PlannerResult::Planned(Amended::of(unicode::substr(), Amendment::CountsFromEnd).call(args)))
-    }
-
-    fn plan_scalar(
-        &self,
-        mut call: RawScalarExpr,
-        schema: &DFSchema,
-    ) -> Result<PlannerResult<RawScalarExpr>> {
-        let is_list = |value: &Expr| value.get_type(schema).is_ok_and(|found| found.is_list());
-        Ok(PlannerResult::Planned(match (call.func.name(), call.args.as_mut_slice()) {
-            ("trunc", [number, ..]) => match number.get_type(schema) {
-                Ok(integer) if integer.is_integer() => {
-                    *number = cast(std::mem::take(number), DataType::Decimal128(20, 0));
-                    cast(call.func.call(call.args), integer)
-                }
-                _ => return Ok(PlannerResult::Original(call)),
-            },
-            ("coalesce" | "nvl" | "nullif" | "greatest" | "least", values) => {
-                let is_decimal = |value: &&Expr| value.get_type(schema).is_ok_and(|found| found.is_decimal());
-                if let Some(decimal) = values.iter().find(is_decimal).cloned() {
-                    values
-                        .iter_mut()
-                        .for_each(|value| super::arithmetic::keep_exact(value, &decimal, schema));
-                }
-                return Ok(PlannerResult::Original(call));
-            }
-            ("concat", [first, rest @ ..]) if is_list(first) && rest.iter().all(is_list) => {
-                array_concat(call.args)
-            }
-            ("concat_ws", [separator, parts @ ..]) if parts.iter().any(is_list) => {
-                let items = |part: &Expr| match is_list(part) {
-                    true => cast(part.clone(), DataType::new_list(DataType::Utf8, true)),
-                    false => make_array(vec![cast(part.clone(), DataType::Utf8)]),
-                };
-                // With this, lists that are all NULL give the empty text, as other NULLs do.
-                let skipped = make_array(vec![lit(ScalarValue::Utf8(None))]);
-                array_to_string(
-                    array_concat(parts.iter().map(items).chain([skipped]).collect()),
-                    separator.clone(),
-                )
-            }
-            (name, [text, patterns @ ..]) if name.starts_with("to_timestamp") || name == "to_unixtime" => {
-                super::patterns::keep_hours(text, patterns)?;
-                return Ok(PlannerResult::Original(call));
-            }
-            ("from_unixtime", [_, Expr::Literal(ScalarValue::Utf8(Some(zone)), _)])
-                if zone.parse::<Tz>().is_err() =>
-            {
-                return plan_err!(
-                    "FROM_UNIXTIME takes a time zone, not '{zone}'. For a pattern, use to_char"
-                );
-            }
-            _ => return Ok(PlannerResult::Original(call)),
-        }))
+        _ => value_of(Arc::new(all), is_constant(lengths)),
     }
 }

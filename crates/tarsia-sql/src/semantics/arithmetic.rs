@@ -43,19 +43,41 @@ fn meet_float(number: &mut Expr, other: &Expr, schema: &DFSchema) {
     }
 }
 
-/// Makes a date a timestamp if `span` can hold part of a day, which would else be dropped.
-fn keep_hours(date: &mut Expr, span: &Expr, schema: &DFSchema) {
-    let has_hours = || match span {
+/// Whether it is a span that can hold part of a day.
+fn has_hours(span: &Expr, schema: &DFSchema) -> bool {
+    match span {
         Expr::Literal(ScalarValue::IntervalMonthDayNano(Some(span)), _) => span.nanoseconds != 0,
+        Expr::ScalarFunction(call)
+            if Checked::of(span).is_some_and(Checked::is_product)
+                && call.args[1..]
+                    .iter()
+                    .all(|count| matches!(count.get_type(schema), Ok(DataType::Int64))) =>
+        {
+            has_hours(&call.args[0], schema)
+        }
         other => matches!(
             other.get_type(schema),
             Ok(DataType::Duration(_)
                 | DataType::Interval(IntervalUnit::DayTime | IntervalUnit::MonthDayNano))
         ),
-    };
-    if has_hours() && matches!(date.get_type(schema), Ok(DataType::Date32 | DataType::Date64)) {
+    }
+}
+
+/// Makes a date a timestamp if it is to get part of a day, which would else be dropped.
+fn keep_hours(date: &mut Expr, span: &Expr, schema: &DFSchema) {
+    if has_hours(span, schema) && matches!(date.get_type(schema), Ok(DataType::Date32 | DataType::Date64)) {
         *date = cast(std::mem::take(date), DataType::Timestamp(TimeUnit::Microsecond, None));
     }
+}
+
+/// An interval times a number, which DataFusion lacks.
+fn multiple(span: &Expr, count: &Expr, schema: &DFSchema) -> Option<Expr> {
+    let DataType::Interval(_) = span.get_type(schema).ok()? else { return None };
+    let count = match count.get_type(schema).ok()? {
+        whole if whole.is_integer() => cast(count.clone(), DataType::Int64),
+        _ => cast(count.clone(), DataType::Float64),
+    };
+    Some(Checked::call(Operator::Multiply, span.clone(), count))
 }
 
 fn is_deeper(expr: &Expr, depth: usize) -> bool {
@@ -93,13 +115,20 @@ impl ExprPlanner for Operators {
             && matches!(sign.as_str(), "+" | "-")
         {
             raw.op = if sign == "+" { BinaryOperator::Plus } else { BinaryOperator::Minus };
-            if !matches!(raw.left.get_type(schema)?, DataType::Timestamp(..))
-                || raw.right.get_type(schema)?.is_integer()
-            {
+            let (start, counts_days) = (raw.left.get_type(schema)?, raw.right.get_type(schema)?.is_integer());
+            let shows_time = raw
+                .left
+                .as_literal()
+                .and_then(|text| text.try_as_str()?)
+                .is_some_and(|text| text.contains(':'));
+            if start.is_string() && !counts_days && (shows_time || has_hours(&raw.right, schema)) {
+                raw.left = cast(raw.left, DataType::Timestamp(TimeUnit::Microsecond, None));
+            } else if counts_days || !matches!(start, DataType::Timestamp(..)) {
                 raw.left = cast(raw.left, DataType::Date32);
             }
         }
-        if matches!(raw.op, BinaryOperator::Plus | BinaryOperator::Minus) && Checked::of(&raw.left).is_none()
+        if matches!(raw.op, BinaryOperator::Plus | BinaryOperator::Minus)
+            && Checked::of(&raw.left).is_none_or(Checked::is_product)
         {
             keep_hours(&mut raw.left, &raw.right, schema);
             keep_hours(&mut raw.right, &raw.left, schema);
@@ -125,6 +154,12 @@ impl ExprPlanner for Operators {
             }
             BinaryOperator::DuckIntegerDivide => {
                 return plan_err!("// and DIV take integers. For other numbers, use trunc(a / b)");
+            }
+            BinaryOperator::Multiply
+                if let Some(product) = multiple(&raw.left, &raw.right, schema)
+                    .or_else(|| multiple(&raw.right, &raw.left, schema)) =>
+            {
+                PlannerResult::Planned(product)
             }
             BinaryOperator::Plus => plan_sum(raw, Operator::Plus, schema)?,
             BinaryOperator::Minus => plan_sum(raw, Operator::Minus, schema)?,

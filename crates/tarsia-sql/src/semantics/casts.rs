@@ -1,13 +1,21 @@
 //! Casts, written out or added by type coercion, that would change a value.
 
-use arrow::datatypes::DataType;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, TryCast, cast};
+use datafusion::common::{Result, internal_err, plan_err};
+use datafusion::logical_expr::{
+    Cast, ColumnarValue, Expr, ExprSchemable, LogicalPlan, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature, TryCast, Volatility,
+};
 use datafusion::optimizer::AnalyzerRule;
 
+use super::arguments::on_array;
 use super::rewrite_expressions;
+use super::timestamps::{by_session_clock, may_hold_offset, read_in_zone, session_zone};
+use crate::error::to_datafusion;
 use crate::type_name;
 
 /// Runs after type coercion.
@@ -19,23 +27,88 @@ impl AnalyzerRule for Casts {
         "casts"
     }
 
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+    fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
+        let zone = session_zone(config);
         rewrite_expressions(plan, |mut expr, schema| {
+            let or_null = matches!(expr, Expr::TryCast(_));
             if let Expr::Cast(Cast { expr: value, field }) | Expr::TryCast(TryCast { expr: value, field }) =
                 &mut expr
-                && let to = field.data_type()
-                && (to.is_decimal() || to.is_nested())
                 && let Ok(from) = value.get_type(schema)
             {
+                let to = field.data_type();
                 if let Some(name) = lost_field(&from, to) {
                     return plan_err!("the type {} has no place for the field {name:?}", type_name(to));
-                } else if from.is_floating() {
-                    // As text, 4.07 has the digits that its author typed. Scaled, it is 4.070000000000001.
-                    **value = cast(std::mem::take(value), DataType::Utf8);
-                    return Ok(Transformed::yes(expr));
+                } else if may_be_misread(&from, to) || may_hold_offset(&from, to, zone) {
+                    return Ok(Transformed::yes(Careful::call(std::mem::take(value), to, or_null)));
                 }
+                let changed = read_in_zone(value, &from, field, zone);
+                return Ok(Transformed::new_transformed(expr, changed));
             }
             Ok(Transformed::no(expr))
+        })
+    }
+}
+
+/// Whether [`tarsia::cast::explicit`] can differ from Arrow's cast.
+fn may_be_misread(from: &DataType, to: &DataType) -> bool {
+    use DataType as T;
+    match (from, to) {
+        (
+            T::List(from) | T::LargeList(from) | T::FixedSizeList(from, _),
+            T::List(to) | T::LargeList(to) | T::FixedSizeList(to, _),
+        ) => from.data_type().is_floating() && may_be_misread(from.data_type(), to.data_type()),
+        (_, T::Time32(_) | T::Time64(_) | T::Interval(_)) => from.is_string(),
+        (_, T::Float16) => from.is_string() || from.is_numeric(),
+        (_, T::Float32 | T::Float64) => from.is_string() || (from, to) == (&T::Float64, &T::Float32),
+        _ => {
+            from.is_floating() && to.is_decimal()
+                || to.is_string() && (from.is_list() || matches!(from, T::Timestamp(..)))
+        }
+    }
+}
+
+/// [`tarsia::cast::explicit`] as a function.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct Careful {
+    to: DataType,
+    or_null: bool,
+    signature: Signature,
+}
+
+impl Careful {
+    pub fn call(value: Expr, to: &DataType, or_null: bool) -> Expr {
+        let signature = Signature::any(1, Volatility::Immutable);
+        ScalarUDF::from(Self { to: to.clone(), or_null, signature }).call(vec![value])
+    }
+}
+
+impl ScalarUDFImpl for Careful {
+    fn name(&self) -> &str {
+        "cast"
+    }
+
+    fn schema_name(&self, args: &[Expr]) -> Result<String> {
+        Ok(args.iter().map(|value| value.schema_name().to_string()).collect())
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        internal_err!("return_field_from_args is used instead")
+    }
+
+    fn return_field_from_args(&self, args: ReturnFieldArgs) -> Result<FieldRef> {
+        let nullable = self.or_null || args.arg_fields[0].is_nullable();
+        Ok(Arc::new(Field::new(self.name(), self.to.clone(), nullable)))
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        on_array(&call.args[0], |values| {
+            by_session_clock(values, &self.to, session_zone(&call.config_options))
+                .and_then(|values| tarsia::cast::explicit(&values, &self.to, self.or_null))
+                .map_err(to_datafusion)
         })
     }
 }

@@ -19,7 +19,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_expr_common::datum::apply;
 
-/// Its arguments are integers or floats.
+/// Its arguments are integers or floats. The first of a product can be an interval.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Checked {
     /// `+`, `-`, `*` or a shift, before each argument but the first.
@@ -30,6 +30,10 @@ pub(super) struct Checked {
 impl Checked {
     pub fn of(expr: &Expr) -> Option<&Self> {
         if let Expr::ScalarFunction(call) = expr { call.func.inner().downcast_ref() } else { None }
+    }
+
+    pub fn is_product(&self) -> bool {
+        self.ops.iter().all(|op| *op == Operator::Multiply)
     }
 
     pub fn call(op: Operator, left: Expr, right: Expr) -> Expr {
@@ -44,7 +48,11 @@ impl Checked {
 }
 
 fn common_type(left: &DataType, op: &Operator, right: &DataType) -> Result<DataType> {
-    if left == right { Ok(left.clone()) } else { BinaryTypeCoercer::new(left, op, right).get_result_type() }
+    if left == right || matches!(left, DataType::Interval(_)) {
+        Ok(left.clone())
+    } else {
+        BinaryTypeCoercer::new(left, op, right).get_result_type()
+    }
 }
 
 impl ScalarUDFImpl for Checked {
@@ -80,7 +88,11 @@ impl ScalarUDFImpl for Checked {
         self.ops.iter().zip(rest).try_fold(first.clone(), |left, (op, right)| {
             let to = common_type(&left.data_type(), op, &right.data_type())?;
             let cast = |value: &ColumnarValue| {
-                if value.data_type() == to { Ok(value.clone()) } else { value.cast_to(&to, None) }
+                if value.data_type() == to || matches!(to, DataType::Interval(_)) {
+                    Ok(value.clone())
+                } else {
+                    value.cast_to(&to, None)
+                }
             };
             compute(cast(&left)?, *op, cast(right)?)
         })

@@ -1,8 +1,9 @@
-//! The fields of a struct match without regard to case, as columns do.
+//! Fields and items of values. A struct's fields match without regard to case, as columns do.
 
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::{Column, DFSchema, Result, ScalarValue, TableReference};
 use datafusion::functions::core::expr_ext::FieldAccessor;
+use datafusion::functions_nested::expr_fn::array_element;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawFieldAccessExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess};
 
@@ -37,6 +38,14 @@ impl ExprPlanner for Members {
         mut access: RawFieldAccessExpr,
         schema: &DFSchema,
     ) -> Result<PlannerResult<RawFieldAccessExpr>> {
+        // For an item of `array_agg`, DataFusion's shortcut ignores DISTINCT and IGNORE NULLS.
+        if let (Expr::AggregateFunction(call), GetFieldAccess::ListIndex { key }) =
+            (&access.expr, &access.field_access)
+            && (call.params.distinct || call.params.null_treatment.is_some())
+            && call.func.name() == "array_agg"
+        {
+            return Ok(PlannerResult::Planned(array_element(access.expr.clone(), *key.clone())));
+        }
         if let GetFieldAccess::NamedStructField { name: ScalarValue::Utf8(Some(name)) } =
             &mut access.field_access
             && let Ok(owner) = access.expr.get_type(schema)

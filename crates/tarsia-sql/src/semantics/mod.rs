@@ -1,7 +1,9 @@
 //! Where our SQL means something other than DataFusion's does by default.
 
 mod amended;
+mod arguments;
 mod arithmetic;
+mod calls;
 mod canonical;
 mod casts;
 mod checked;
@@ -23,6 +25,7 @@ mod windows;
 
 use std::sync::{Arc, LazyLock};
 
+pub(crate) use arguments::on_array;
 pub(crate) use canonical::{CANONICAL, unsigned_nans, with_unsigned_nans};
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
 use datafusion::optimizer::{Analyzer, Optimizer};
@@ -30,7 +33,7 @@ use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
 pub(crate) use order::has_inner_order;
 pub(crate) use rewrite::rewrite_expressions;
-pub(crate) use timestamps::assign;
+pub(crate) use timestamps::{assign, session_zone};
 pub(crate) use types::Types;
 
 /// The state that every session starts from. Building it takes longer than a small statement.
@@ -46,12 +49,14 @@ pub(crate) fn default_state() -> SessionState {
             // One shared table spares shuffling both sides, and keeps the probing side in order.
             .set_usize("datafusion.optimizer.hash_join_single_partition_threshold", 32 * shared_rows)
             .set_usize("datafusion.optimizer.hash_join_single_partition_threshold_rows", shared_rows)
+            // The check fails where only the logical plan sees that a CASE is never NULL.
+            .set_bool("datafusion.execution.skip_physical_aggregate_schema_check", true)
             .set_bool("datafusion.sql_parser.enable_subquery_sort_elimination", false)
             .set_str("datafusion.execution.time_zone", "UTC");
         let mut planners = SessionStateDefaults::default_expr_planners();
         planners.insert(0, Arc::new(arithmetic::Operators));
         planners.insert(0, Arc::new(members::Members));
-        planners.insert(0, Arc::new(amended::Calls));
+        planners.insert(0, Arc::new(calls::Calls));
         let mut physical_rules = PhysicalOptimizer::new().rules;
         physical_rules.insert(1, Arc::new(order::KeepSorts));
         physical_rules.push(Arc::new(crate::spilling::SpillJoins));

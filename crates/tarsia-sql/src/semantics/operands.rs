@@ -1,14 +1,18 @@
 //! Operands of different kinds, before DataFusion makes one type of them.
 
-use arrow::array::Array;
+use std::sync::Arc;
+
+use arrow::array::{Array, ListArray};
 use arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
-use datafusion::logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, TryCast, lit};
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, TryCast, lit};
 use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
-use super::rewrite::cells;
+use super::rewrite::compared;
 use super::rewrite_expressions;
 use crate::type_name;
 
@@ -24,39 +28,43 @@ impl AnalyzerRule for Operands {
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         rewrite_expressions(plan, |mut expr, schema| {
+            let mut changed = false;
             match &mut expr {
                 Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
                     check_not_ticks(expr, field.data_type(), schema)?
                 }
-                Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.negate().is_some() => {
-                    check_comparable(left, [&**right], schema)?;
-                    check_comparable(right, [&**left], schema)?
-                }
-                Expr::Between(between) => {
-                    check_comparable(&between.expr, [&*between.low, &*between.high], schema)?
-                }
                 Expr::InList(among) => {
-                    if let [Expr::Literal(ScalarValue::List(list), _)] = among.list.as_slice()
+                    if let [only] = among.list.as_slice()
+                        && let Some(list) = constant_list(only, schema)?
                         && list.is_valid(0)
                         && among.expr.get_type(schema).is_ok_and(|subject| !subject.is_list())
                     {
                         let items = list.value(0);
+                        if items.is_empty() {
+                            return Ok(Transformed::yes(lit(among.negated)));
+                        }
                         let item = |row| ScalarValue::try_from_array(&items, row).map(lit);
                         among.list = (0..items.len()).map(item).collect::<Result<_>>()?;
-                        check_comparable(&among.expr, &among.list, schema)?;
-                        let is_settled = among.list.is_empty().then_some(among.negated);
-                        return Ok(Transformed::yes(is_settled.map_or(expr, lit)));
-                    }
-                    for (place, subject) in cells(&mut among.expr).iter().enumerate() {
-                        let others = among.list.iter_mut().filter_map(|row| cells(row).get(place));
-                        check_comparable(subject, others, schema)?;
+                        changed = true;
                     }
                 }
                 _ => {}
             }
-            Ok(Transformed::no(expr))
+            compared(&mut expr).iter().try_for_each(|group| check_comparable(group, schema))?;
+            Ok(Transformed::new_transformed(expr, changed))
         })
     }
+}
+
+fn constant_list(value: &Expr, schema: &DFSchema) -> Result<Option<Arc<ListArray>>> {
+    if !matches!(value.get_type(schema), Ok(DataType::List(_))) || value.any_column_refs() {
+        return Ok(None);
+    }
+    let simplifier = ExprSimplifier::new(SimplifyContext::builder().build());
+    Ok(match simplifier.simplify(simplifier.coerce(value.clone(), schema)?)? {
+        Expr::Literal(ScalarValue::List(list), _) => Some(list),
+        _ => None,
+    })
 }
 
 fn check_not_ticks(value: &Expr, wanted: &DataType, schema: &DFSchema) -> Result<()> {
@@ -73,22 +81,19 @@ fn check_not_ticks(value: &Expr, wanted: &DataType, schema: &DFSchema) -> Result
     Ok(())
 }
 
-fn check_comparable<'a>(
-    subject: &Expr,
-    others: impl IntoIterator<Item = &'a Expr>,
-    schema: &DFSchema,
-) -> Result<()> {
-    let Ok(own) = subject.get_type(schema) else { return Ok(()) };
-    for other in others {
-        check_not_ticks(other, &own, schema)?;
-        if let Expr::Literal(value @ ScalarValue::Utf8(Some(text)), _) = other
-            && own.is_numeric()
+fn check_comparable(group: &[&mut Expr], schema: &DFSchema) -> Result<()> {
+    let types: Vec<_> = group.iter().map(|it| it.get_type(schema).unwrap_or(DataType::Null)).collect();
+    let Some(number) = types.iter().position(DataType::is_numeric) else { return Ok(()) };
+    for (other, other_type) in group.iter().zip(&types) {
+        if other_type.is_temporal() {
+            check_not_ticks(group[number], other_type, schema)?;
+        } else if let Expr::Literal(value @ ScalarValue::Utf8(Some(text)), _) = other
             && value.cast_to(&DataType::Float64).is_err()
         {
             return plan_err!(
                 "{} has the type {}, and '{text}' is not a number",
-                subject.human_display(),
-                type_name(&own)
+                group[number].human_display(),
+                type_name(&types[number])
             );
         }
     }

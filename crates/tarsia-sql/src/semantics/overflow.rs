@@ -1,4 +1,4 @@
-//! Overflow is an error, in operators on integers and in sums.
+//! Overflow is an error, in operators on integers and decimals, and in sums.
 
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use datafusion::logical_expr::expr::WindowFunctionDefinition;
 use datafusion::logical_expr::{AggregateUDF, BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator};
 use datafusion::optimizer::AnalyzerRule;
 
+use super::casts::Careful;
 use super::checked::Checked;
 use super::rewrite_expressions;
 use super::sums::CheckedSum;
@@ -39,6 +40,13 @@ impl AnalyzerRule for CheckOverflow {
                     right,
                 }) if is_integer(&left) && is_integer(&right) => {
                     Transformed::yes(Checked::call(op, *left, *right))
+                }
+                // Arrow lets a decimal pass 38 digits, and then prints only the first 38.
+                Expr::BinaryExpr(BinaryExpr { op, .. })
+                    if op.is_numerical_operators()
+                        && let Ok(widest @ DataType::Decimal128(38, _)) = expr.get_type(schema) =>
+                {
+                    Transformed::yes(Careful::call(expr, &widest, false))
                 }
                 Expr::Negative(value) if is_integer(&value) => {
                     let zero = Expr::Literal(ScalarValue::new_zero(&value.get_type(schema)?)?, None);

@@ -4,14 +4,42 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan};
 
 /// The cells of a row such as `(a, b)`. Any other value is its own only cell.
-pub(super) fn cells(value: &mut Expr) -> &mut [Expr] {
+fn cells(value: &mut Expr) -> &mut [Expr] {
     let is_row = matches!(value, Expr::ScalarFunction(call) if call.name() == "struct");
     match (is_row, value) {
         (true, Expr::ScalarFunction(row)) => &mut row.args,
         (_, other) => std::slice::from_mut(other),
+    }
+}
+
+/// The groups of an expression's operands that it compares with one another.
+pub(super) fn compared(expr: &mut Expr) -> Vec<Vec<&mut Expr>> {
+    match expr {
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.negate().is_some() => vec![vec![left, right]],
+        Expr::Between(it) => vec![vec![&mut it.expr, &mut it.low, &mut it.high]],
+        Expr::InList(it) => {
+            let mut groups: Vec<_> = cells(&mut it.expr).iter_mut().map(|cell| vec![cell]).collect();
+            for row in &mut it.list {
+                groups.iter_mut().zip(cells(row)).for_each(|(group, cell)| group.push(cell));
+            }
+            groups
+        }
+        Expr::Case(it) => {
+            let choices = it.when_then_expr.iter_mut().map(|(choice, _)| &mut **choice);
+            it.expr
+                .as_deref_mut()
+                .map(|subject| [subject].into_iter().chain(choices).collect())
+                .into_iter()
+                .collect()
+        }
+        Expr::ScalarFunction(call) => match call.name() {
+            "greatest" | "least" | "nullif" => vec![call.args.iter_mut().collect()],
+            _ => Vec::new(),
+        },
+        _ => Vec::new(),
     }
 }
 

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
 use arrow::array::{ArrayRef, AsArray};
+use arrow::compute::cast as cast_array;
+use arrow::compute::kernels::{cmp, zip::zip};
 use arrow::datatypes::*;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::Transformed;
@@ -15,9 +17,16 @@ use datafusion::logical_expr::{
 };
 use datafusion::optimizer::AnalyzerRule;
 
-use super::rewrite::cells;
+use super::rewrite::compared;
 use super::rewrite_expressions;
 use crate::error::OrError;
+
+/// The name of a cast's field if the statement chose the zone, as AT TIME ZONE does.
+const CHOSEN: &str = "chosen zone";
+
+pub(crate) fn session_zone(config: &ConfigOptions) -> &str {
+    config.execution.time_zone.as_ref().map_or("UTC", |zone| zone.as_str())
+}
 
 /// Text and dates that meet a timestamp become microseconds, and days and hours are those of the
 /// session's zone. DataFusion would use nanoseconds, which end in 2262, and the column's zone or UTC.
@@ -30,28 +39,16 @@ impl AnalyzerRule for InSessionZone {
     }
 
     fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
-        let zone = config.execution.time_zone.as_ref().map_or("UTC", |zone| zone.as_str());
+        let zone = session_zone(config);
         rewrite_expressions(plan, |mut expr, schema| {
             let type_of = |expr: &Expr| expr.get_type(schema).unwrap_or(DataType::Null);
-            let changed = match &mut expr {
-                Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.negate().is_some() => {
-                    convert(left, [&mut **right], schema, zone) || convert(right, [&mut **left], schema, zone)
-                }
+            let mut changed = false;
+            compared(&mut expr).into_iter().for_each(|group| changed |= align(group, schema, zone));
+            changed |= match &mut expr {
                 Expr::BinaryExpr(BinaryExpr { left, op: Operator::Minus, right })
                     if matches!(type_of(right), DataType::Timestamp(..) | DataType::Date32) =>
                 {
-                    convert(left, [&mut **right], schema, zone) || convert(right, [&mut **left], schema, zone)
-                }
-                Expr::Between(between) => {
-                    convert(&between.expr, [&mut *between.low, &mut *between.high], schema, zone)
-                }
-                Expr::InList(among) => {
-                    let mut changed = false;
-                    for (place, subject) in cells(&mut among.expr).iter().enumerate() {
-                        let others = among.list.iter_mut().filter_map(|row| cells(row).get_mut(place));
-                        changed |= convert(subject, others, schema, zone);
-                    }
-                    changed
+                    align(vec![left, right], schema, zone)
                 }
                 Expr::InSubquery(among) if among.subquery.subquery.schema().fields().len() == 1 => {
                     let rows = &mut among.subquery.subquery;
@@ -75,12 +72,28 @@ impl AnalyzerRule for InSessionZone {
                             **time = to_local_time().call(vec![std::mem::take(time)]);
                             true
                         }
-                        to => is_local(to) && rezone(time, schema, zone),
+                        DataType::Timestamp(_, Some(own)) if **own != *zone => {
+                            *field = Arc::new(Field::clone(field).with_name(CHOSEN));
+                            true
+                        }
+                        to => (is_local(to) || to.is_string()) && rezone(time, schema, zone),
                     }
                 }
-                Expr::ScalarFunction(call) if call.name() == "date_part" => {
-                    call.args.last_mut().is_some_and(|time| rezone(time, schema, zone))
+                Expr::Case(it) => {
+                    let results = it.when_then_expr.iter_mut().map(|(_, result)| &mut **result);
+                    align(results.chain(it.else_expr.as_deref_mut()).collect(), schema, zone)
                 }
+                Expr::ScalarFunction(call) => match (call.func.name(), call.args.as_mut_slice()) {
+                    ("date_part", [_, time]) | ("to_char" | "to_date" | "to_time", [time, ..]) => {
+                        rezone(time, schema, zone)
+                    }
+                    ("to_unixtime", [time]) if is_local(&type_of(time)) => {
+                        let instant = DataType::Timestamp(TimeUnit::Microsecond, Some(zone.into()));
+                        *time = cast(std::mem::take(time), instant);
+                        true
+                    }
+                    _ => false,
+                },
                 _ => false,
             };
             Ok(Transformed::new_transformed(expr, changed))
@@ -94,22 +107,56 @@ fn is_local(data_type: &DataType) -> bool {
     matches!(data_type, T::Date32 | T::Date64 | T::Time32(_) | T::Time64(_) | T::Timestamp(_, None))
 }
 
-/// Casts values for a column. An instant gives the date and time that it has in `zone`, as in CAST.
+/// Before type coercion's cast gives a value another's zone, reads it in the session's.
+pub(super) fn read_in_zone(value: &mut Expr, from: &DataType, to: &Field, zone: &str) -> bool {
+    match to.data_type() {
+        DataType::Timestamp(unit, Some(own))
+            if **own != *zone && to.name() != CHOSEN && (is_local(from) || from.is_string()) =>
+        {
+            *value = cast(std::mem::take(value), DataType::Timestamp(*unit, Some(zone.into())));
+            true
+        }
+        _ => false,
+    }
+}
+
+/// Whether a cast could meet text with an offset, for which Arrow gives the date and time in UTC.
+pub(super) fn may_hold_offset(from: &DataType, to: &DataType, zone: &str) -> bool {
+    use DataType as T;
+    zone != "UTC" && from.is_string() && matches!(to, T::Date32 | T::Date64 | T::Timestamp(_, None))
+}
+
+/// Casts values for a column, with [`by_session_clock`].
 pub(crate) fn assign(values: &ArrayRef, to: &DataType, zone: &str) -> tarsia::Result<ArrayRef> {
+    tarsia::cast::assign(&by_session_clock(values, to, zone)?, to)
+}
+
+/// For a type without a zone, replaces each instant by the date and time that it has in `zone`.
+pub(super) fn by_session_clock(values: &ArrayRef, to: &DataType, zone: &str) -> tarsia::Result<ArrayRef> {
     fn local<T: ArrowTimestampType>(instants: &ArrayRef, zone: Tz) -> tarsia::Result<ArrayRef> {
         let adjust = |instant| adjust_to_local_time::<T>(instant, zone);
         Ok(Arc::new(instants.as_primitive::<T>().try_unary::<_, T, _>(adjust).or_error()?))
     }
-    let values = match values.data_type() {
-        DataType::Timestamp(unit, Some(_)) if is_local(to) => &match unit {
+    match values.data_type() {
+        DataType::Timestamp(unit, Some(_)) if is_local(to) => match unit {
             TimeUnit::Second => local::<TimestampSecondType>(values, zone.parse()?),
             TimeUnit::Millisecond => local::<TimestampMillisecondType>(values, zone.parse()?),
             TimeUnit::Microsecond => local::<TimestampMicrosecondType>(values, zone.parse()?),
             TimeUnit::Nanosecond => local::<TimestampNanosecondType>(values, zone.parse()?),
-        }?,
-        _ => values,
-    };
-    tarsia::cast::assign(values, to)
+        },
+        text if may_hold_offset(text, to, zone) => {
+            let unit = if let DataType::Timestamp(unit, _) = to { *unit } else { TimeUnit::Microsecond };
+            let read = |zone: &str| cast_array(values, &DataType::Timestamp(unit, Some(zone.into())));
+            // Text with an offset is the same instant in any zone.
+            let instants = read("+00:00")?;
+            let has_offset = cmp::eq(&instants, &cast_array(&read("+01:00")?, instants.data_type())?)?;
+            if has_offset.true_count() == 0 {
+                return Ok(values.clone());
+            }
+            Ok(zip(&has_offset, &cast_array(&by_session_clock(&instants, to, zone)?, text)?, values)?)
+        }
+        _ => Ok(values.clone()),
+    }
 }
 
 fn rezone(time: &mut Expr, schema: &DFSchema, zone: &str) -> bool {
@@ -125,26 +172,24 @@ fn rezone(time: &mut Expr, schema: &DFSchema, zone: &str) -> bool {
     }
 }
 
-fn convert<'a>(
-    subject: &Expr,
-    others: impl IntoIterator<Item = &'a mut Expr>,
-    schema: &DFSchema,
-    zone: &str,
-) -> bool {
-    let subject = std::cell::LazyCell::new(|| subject.get_type(schema).unwrap_or(DataType::Null));
-    others.into_iter().fold(false, |changed, other| changed | adapt(other, schema, || subject.clone(), zone))
+/// Gives the operands the type of the one that says most: a zone, a time of day, or finer digits.
+fn align(operands: Vec<&mut Expr>, schema: &DFSchema, zone: &str) -> bool {
+    let rank = |given: &DataType| match given {
+        DataType::Timestamp(unit, zone) => Some((zone.is_some(), *unit)),
+        DataType::Time32(unit) | DataType::Time64(unit) => Some((false, *unit)),
+        _ => None,
+    };
+    let types = operands.iter().rev().filter_map(|it| it.get_type(schema).ok());
+    let Some(leader) = types.filter(|given| rank(given).is_some()).max_by_key(rank) else { return false };
+    operands.into_iter().fold(false, |changed, it| changed | adapt(it, schema, || leader.clone(), zone))
 }
 
 /// Gives a value the type of the timestamp or time that it meets.
 fn adapt(value: &mut Expr, schema: &DFSchema, subject: impl Fn() -> DataType, zone: &str) -> bool {
     use DataType as T;
-    let own = match value {
-        Expr::Literal(text, _) if text.try_as_str().is_some() => T::Utf8,
-        _ if let Ok(own) = value.get_type(schema)
-            && is_local(&own) =>
-        {
-            own
-        }
+    let own = match value.get_type(schema) {
+        Ok(own) if crate::types::unpacked(&own).is_string() => T::Utf8,
+        Ok(own) if is_local(&own) => own,
         _ => return false,
     };
     let (unit, subject_zone) = match (own, subject()) {

@@ -4,10 +4,13 @@ use arrow::compute::kernels::cast_utils::parse_interval_month_day_nano;
 use arrow::datatypes::DataType;
 use arrow::temporal_conversions::NANOSECONDS_IN_DAY;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::logical_expr::expr::WindowFunctionParams;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, WindowFrameBound, WindowFrameUnits};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::{
+    Expr, ExprSchemable, LogicalPlan, WindowFrame, WindowFrameBound, WindowFrameUnits, cast,
+};
 use datafusion::optimizer::AnalyzerRule;
 
 use super::rewrite_expressions;
@@ -26,7 +29,7 @@ impl AnalyzerRule for Offsets {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        rewrite_expressions(plan, |mut expr, schema| {
+        rewrite_expressions(plan.transform_up_with_subqueries(widen_range_keys)?.data, |mut expr, schema| {
             let Expr::WindowFunction(call) = &mut expr else { return Ok(Transformed::no(expr)) };
             if matches!(call.fun.name(), "lag" | "lead") {
                 check_shift(&call.params.args, schema)?;
@@ -35,6 +38,54 @@ impl AnalyzerRule for Offsets {
             Ok(Transformed::yes(expr))
         })
     }
+}
+
+/// Where a key and an offset overflow, DataFusion takes the partition's edge, and so its NULLs too.
+/// The calls of one node have to keep the same keys.
+fn widen_range_keys(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Window(window) = &node else { return Ok(Transformed::no(node)) };
+    let mut widened = Vec::new();
+    for call in &window.window_expr {
+        if let Expr::WindowFunction(call) = call.clone().unalias()
+            && let ([order], true) = (call.params.order_by.as_slice(), has_whole_offset(&call.params))
+        {
+            let wider = match order.expr.get_type(window.input.schema())? {
+                DataType::UInt64 => DataType::Decimal128(38, 0),
+                narrow if narrow.is_integer() && narrow != DataType::Int64 => DataType::Int64,
+                _ => continue,
+            };
+            widened.push((order.expr.clone(), cast(order.expr.clone(), wider)));
+        }
+    }
+    if widened.is_empty() {
+        return Ok(Transformed::no(node));
+    }
+    let widen = |mut expr| {
+        if let Expr::WindowFunction(call) = &mut expr {
+            let WindowFunctionParams { partition_by, order_by, .. } = &mut call.params;
+            for key in partition_by.iter_mut().chain(order_by.iter_mut().map(|order| &mut order.expr)) {
+                if let Some((_, wide)) = widened.iter().find(|(narrow, _)| narrow == key) {
+                    *key = wide.clone();
+                }
+            }
+        }
+        Ok(Transformed::yes(expr))
+    };
+    let names = NamePreserver::new(&node);
+    node.map_expressions(|call| {
+        let name = names.save(&call);
+        Ok(call.transform_up(widen)?.update_data(|call| name.restore(call)))
+    })
+}
+
+fn has_whole_offset(params: &WindowFunctionParams) -> bool {
+    let WindowFrame { units, start_bound, end_bound, .. } = &params.window_frame;
+    let offsets = [start_bound, end_bound].into_iter().filter_map(|bound| match bound {
+        WindowFrameBound::Preceding(offset) | WindowFrameBound::Following(offset) => offset.try_as_str()?,
+        WindowFrameBound::CurrentRow => None,
+    });
+    *units == WindowFrameUnits::Range
+        && offsets.map(|offset| offset.parse::<u64>().is_ok()).min() == Some(true)
 }
 
 fn check_shift(args: &[Expr], schema: &DFSchema) -> Result<()> {
@@ -55,7 +106,6 @@ fn check_shift(args: &[Expr], schema: &DFSchema) -> Result<()> {
 
 fn fit_frame(params: &mut WindowFunctionParams, schema: &DFSchema) -> Result<()> {
     let frame = &mut params.window_frame;
-    let ends_early = matches!(frame.end_bound, WindowFrameBound::Preceding(_));
     for bound in [&mut frame.start_bound, &mut frame.end_bound] {
         let (WindowFrameBound::Preceding(offset) | WindowFrameBound::Following(offset)) = bound else {
             continue;
@@ -64,25 +114,20 @@ fn fit_frame(params: &mut WindowFunctionParams, schema: &DFSchema) -> Result<()>
             (ScalarValue::UInt64(Some(rows)), _) if frame.units != WindowFrameUnits::Range => {
                 *rows = FAR.min(*rows)
             }
-            (ScalarValue::Utf8(Some(offset)), [order]) => {
-                check_range(&order.expr.get_type(schema)?, offset, ends_early)?
-            }
+            (ScalarValue::Utf8(Some(offset)), [order]) => check_range(&order.expr.get_type(schema)?, offset)?,
             _ => {}
         }
     }
     Ok(())
 }
 
-/// A key less the offset has to fit the key's type, or the frame ends in the wrong place.
-fn check_range(key: &DataType, offset: &str, ends_early: bool) -> Result<()> {
+fn check_range(key: &DataType, offset: &str) -> Result<()> {
     let has_hours =
         || parse_interval_month_day_nano(offset).is_ok_and(|span| span.nanoseconds % NANOSECONDS_IN_DAY != 0);
     if key.is_temporal() && offset.parse::<f64>().is_ok() {
         plan_err!("RANGE over dates or times takes an interval, such as INTERVAL '{offset} days'")
     } else if matches!(key, DataType::Date32 | DataType::Date64) && has_hours() {
         plan_err!("RANGE over dates takes whole days: for '{offset}', cast them to TIMESTAMP")
-    } else if key.is_unsigned_integer() && ends_early {
-        plan_err!("a RANGE that ends before the current row needs signed numbers: cast them to BIGINT")
     } else {
         Ok(())
     }

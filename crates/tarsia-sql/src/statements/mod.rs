@@ -78,6 +78,11 @@ impl Binder<'_> {
             (Some(Temporary::Table), false) => drop(self.session.scratch().drop_table(name).await?),
             (None, false) => {
                 self.session.refuse_in_transaction("DROP TABLE")?;
+                if self.session.local().settings.request_id.is_some() {
+                    return Err(Error::unsupported(
+                        "DROP TABLE cannot take a request id, since it makes the table forget them: use CREATE OR REPLACE, or set the id afterwards",
+                    ));
+                }
                 return self.session.database().drop_table(name).await.map(Output::Written);
             }
             (None, true) => return Err(Error::not_found(format!("there is no view {name:?}"))),

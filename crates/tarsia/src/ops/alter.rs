@@ -124,6 +124,13 @@ impl Transaction {
             reader_of(&state, field).filter(|_| types::stored(&data_type) != field.stored_type())
         {
             return refuse(&reader);
+        } else if state.definition.generated.iter().any(|generated| generated.field == field.id)
+            && types::stored(&data_type) != field.stored_type()
+            && !field.stored_type().is_integer()
+        {
+            return refuse(
+                "it is generated, and its values were rounded to the old type. Drop it and add it again",
+            );
         }
         let widen = (data_type != field.data_type).then_some(Action::WidenField { id: field.id, data_type });
         self.perform("ALTER COLUMN", widen)

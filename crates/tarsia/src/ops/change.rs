@@ -14,7 +14,7 @@ use roaring::RoaringBitmap;
 use super::append::{Appender, pieces};
 use super::delete::RowSets;
 use super::reorder::{Claim, Reorder};
-use super::translate::Translator;
+use super::translate::{Translator, unknown_address};
 use super::update::assigned_fields;
 use crate::file::bitmap;
 use crate::format::{RowId, Segment, SegmentId, State};
@@ -281,13 +281,6 @@ impl Addresses {
         }
         Ok(Some((self.by_id[&segment.id], now.position())))
     }
-}
-
-fn unknown_address(state: &State, address: RowId) -> Error {
-    Error::invalid(format!(
-        "table {:?} has no row with the _rowid {}: it was deleted or moved, or read before the last VACUUM. Read the addresses again",
-        state.name, address.0
-    ))
 }
 
 pub(crate) fn ambiguous(state: &State, address: u64, keys: Option<&RecordBatch>, row: usize) -> Error {

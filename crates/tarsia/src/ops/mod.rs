@@ -29,6 +29,7 @@ pub use create::TableSpec;
 pub use derive::Generation;
 pub use overwrite::Overwrite;
 pub use rewrite::{Optimize, Sorter};
+pub use translate::Translator;
 pub use update::NewValue;
 
 use crate::{Commit, Result, Transaction};

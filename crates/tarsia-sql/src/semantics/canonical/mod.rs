@@ -12,11 +12,13 @@ use arrow::compute::cast;
 use arrow::datatypes::*;
 use datafusion::common::float_semantics::normalize_floats;
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{Result, ScalarValue, exec_datafusion_err, internal_err};
+use datafusion::common::{Result, exec_datafusion_err, internal_err};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 pub(super) use rules::{FloatsAndKeys, Spans};
+
+use super::arguments::on_array;
 
 /// The name of the call, which the engine's pruning can look through.
 pub(crate) const CANONICAL: &str = "canonical";
@@ -129,15 +131,10 @@ impl ScalarUDFImpl for Canonical {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let values = ColumnarValue::values_to_arrays(&call.args)?.remove(0);
-        let values = match self.0 {
-            Form::UnsignedNan => unsigned_nans(&values),
-            Form::UnsignedZero => normalize_floats(&values),
-            Form::Days => in_days(&values)?,
-        };
-        Ok(match call.args[0] {
-            ColumnarValue::Scalar(_) => ScalarValue::try_from_array(&values, 0)?.into(),
-            ColumnarValue::Array(_) => values.into(),
+        on_array(&call.args[0], |values| match self.0 {
+            Form::UnsignedNan => Ok(unsigned_nans(values)),
+            Form::UnsignedZero => Ok(normalize_floats(values)),
+            Form::Days => in_days(values),
         })
     }
 }

@@ -4,10 +4,13 @@ use arrow::datatypes::{DataType, IntervalUnit};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, TryCast};
+use datafusion::logical_expr::{
+    BinaryExpr, Cast, Distinct, DistinctOn, Expr, ExprSchemable, LogicalPlan, Operator, TryCast,
+};
 use datafusion::optimizer::AnalyzerRule;
 
 use super::{CANONICAL, Form};
+use crate::semantics::rewrite::compared;
 use crate::semantics::rewrite_expressions;
 
 /// Runs before type coercion, which turns a duration beside an interval into nanoseconds.
@@ -21,16 +24,10 @@ impl AnalyzerRule for Spans {
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         rewrite_expressions(plan, |mut expr, schema| {
-            let changed = match &mut expr {
-                Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.negate().is_some() => {
-                    by_length(vec![left, right], schema)
-                }
-                Expr::Between(it) => by_length(vec![&mut it.expr, &mut it.low, &mut it.high], schema),
-                Expr::InList(it) => {
-                    by_length([&mut *it.expr].into_iter().chain(&mut it.list).collect(), schema)
-                }
+            let mut changed = false;
+            compared(&mut expr).into_iter().for_each(|group| changed |= by_length(group, schema));
+            changed |= match &mut expr {
                 Expr::ScalarFunction(call) => match (call.func.name(), call.args.as_mut_slice()) {
-                    ("greatest" | "least", spans) => by_length(spans.iter_mut().collect(), schema),
                     // The minutes of five hours and seven minutes are 7, not 307.
                     ("date_part", [Expr::Literal(part, _), span])
                         if matches!(span.get_type(schema), Ok(DataType::Duration(_)))
@@ -107,11 +104,18 @@ impl AnalyzerRule for FloatsAndKeys {
         })?;
         let sorted = plan.transform_up_with_subqueries(|mut node| {
             let mut changed = false;
-            if let LogicalPlan::Sort(sort) = &mut node {
-                sort.expr
-                    .iter_mut()
-                    .for_each(|order| changed |= as_key(&mut order.expr, sort.input.schema()));
-            }
+            let (keys, orders, input) = match &mut node {
+                LogicalPlan::Sort(sort) => (&mut [][..], &mut sort.expr, &sort.input),
+                LogicalPlan::Distinct(Distinct::On(DistinctOn {
+                    on_expr,
+                    sort_expr: Some(orders),
+                    input,
+                    ..
+                })) => (&mut on_expr[..], orders, &*input),
+                _ => return Ok(Transformed::no(node)),
+            };
+            let keys = keys.iter_mut().chain(orders.iter_mut().map(|order| &mut order.expr));
+            keys.for_each(|key| changed |= as_key(key, input.schema()));
             Ok(Transformed::new_transformed(node, changed))
         });
         match sorted?.data {

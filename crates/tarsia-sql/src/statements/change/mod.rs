@@ -4,7 +4,10 @@
 //! its expressions go to the engine, which streams them segment by segment. Otherwise DataFusion
 //! runs it, and it yields row addresses and new values, in any order, for the engine's writer.
 
+mod addresses;
 mod lower;
+
+use std::sync::atomic::Ordering;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::max;
@@ -20,13 +23,33 @@ use crate::bind::Binder;
 use crate::error::OrError;
 use crate::provider::{check_evolve_filter, to_expression};
 use crate::spilling::made_bytes;
-use crate::syntax::{Action, RowChange, When};
+use crate::syntax::{Action, RowChange, When, quoted};
 
 /// The engine computes a row group's values at once. Longer ones come from a query, in smaller batches.
 const LONG_TEXT_BYTES: usize = 4 << 10;
 
 impl Binder<'_> {
     pub(super) async fn change(&self, change: &RowChange, txn: &mut Transaction) -> Result<()> {
+        let table = txn.snapshot();
+        let target = change.alias.clone().unwrap_or(quoted(table.name()));
+        let Some(change) = addresses::following_moves(change, &target)? else {
+            return self.run_change(change, txn).await;
+        };
+        // Reading the moves takes time for each row that has moved, so the first run does without.
+        let (binder, needs_moves) = self.translating(table.translator())?;
+        let start = txn.savepoint();
+        match binder.run_change(&change, txn).await {
+            Err(_) if needs_moves.load(Ordering::Relaxed) => {
+                txn.roll_back_to(start);
+                let mut translator = table.translator();
+                translator.read_moves().await?;
+                self.translating(translator)?.0.run_change(&change, txn).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn run_change(&self, change: &RowChange, txn: &mut Transaction) -> Result<()> {
         let inserts = change.clauses.iter().any(|clause| clause.when == When::NotInTarget);
         let mut binder = self.aimed_at(txn, !inserts, change.evolve);
         for rows in binder.data.values_mut() {
