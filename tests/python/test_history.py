@@ -110,13 +110,6 @@ def test_request_ids(db: tarsia.Database, t: tarsia.Table) -> None:
     assert t.append(ROW).version == 4
 
 
-def test_the_feed_refuses_a_restore_of_a_replaced_table(db):
-    db.sql("""CREATE TABLE r AS SELECT 1 AS id; CREATE OR REPLACE TABLE r AS SELECT 2 AS id;
-        RESTORE TABLE r TO VERSION AS OF 0""")
-    with pytest.raises(tarsia.InvalidInput, match="replaced by the RESTORE"):
-        db.sql("SELECT * FROM changes('r', 1, 2)").to_arrow()
-
-
 def test_drop_table_refuses_a_request_id(db, t):
     with pytest.raises(tarsia.Unsupported, match="cannot take a request id"):
         db.sql("SET tarsia.request_id = 'once'; DROP TABLE t")

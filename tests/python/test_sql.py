@@ -126,3 +126,9 @@ def test_a_float_parameter_finds_its_decimal_and_skips_files(db):
     assert db.sql(query, params=params).to_arrow().num_rows == 1
     plan = db.sql(f"EXPLAIN {query}", params=params)
     assert "files=1" in str(plan.to_arrow().to_pylist())
+
+
+def test_numbered_rows_stay_in_the_windows_order(db):
+    db.sql("CREATE TABLE many AS SELECT value AS id FROM range(200000)")
+    rows = db.sql("SELECT row_number() OVER (ORDER BY id DESC) AS n FROM many")
+    assert rows.to_arrow()["n"].to_pylist() == list(range(1, 200001))

@@ -41,7 +41,7 @@ pub fn assign(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
 /// Casts as SQL's CAST does, which may round, but never gives an infinity for a finite number or
 /// reads a bare number as a time or an interval. With `or_null`, what does not fit is NULL.
 pub fn explicit(array: &ArrayRef, to: &DataType, or_null: bool) -> Result<ArrayRef> {
-    if to.is_nested() || array.data_type() == to {
+    if to.is_nested() || array.data_type() == to || matches!(array.data_type(), DataType::Dictionary(..)) {
         return fit(array, to, Rule::Explicit { or_null });
     }
     let typed = if needs_typed_digits(array, to) { &convert(array, &DataType::Utf8)? } else { array };
@@ -168,7 +168,9 @@ fn fit(array: &ArrayRef, to: &DataType, rule: Rule) -> Result<ArrayRef> {
         (T::Struct(_), T::Struct(fields)) => Ok(Arc::new(fit_struct(array.as_struct(), fields, rule)?)),
         (T::Map(..), T::Map(entries, sorted)) => fit_map(array.as_map(), entries, *sorted, rule),
         (_, T::List(item) | T::LargeList(item) | T::FixedSizeList(item, _)) if from.is_list() => {
-            convert(&fit_items(array, item.data_type(), rule)?, to)
+            let options =
+                CastOptions { safe: rule == Rule::Explicit { or_null: true }, ..Default::default() };
+            Ok(cast_with_options(&fit_items(array, item.data_type(), rule)?, to, &options)?)
         }
         (_, T::Duration(unit)) if from.is_string() && rule == Rule::Assignment => {
             parse_durations(array, *unit)

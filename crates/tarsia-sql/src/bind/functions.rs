@@ -24,7 +24,7 @@ const SYNONYMS: &[(&str, &str)] = &[
     ("size", "length"),
 ];
 
-pub(crate) fn call(name: &str, arguments: Vec<Expr>) -> Expr {
+pub(super) fn call(name: &str, arguments: Vec<Expr>) -> Expr {
     let args =
         arguments.into_iter().map(|value| FunctionArg::Unnamed(FunctionArgExpr::Expr(value))).collect();
     Expr::Function(Function {
@@ -48,9 +48,10 @@ const DOUBLE_DIGITS: usize = 17;
 
 /// Unknown, not false, if the item is not found and the list has a NULL.
 fn is_in_list(item: &Expr, list: &Expr) -> Result<Expr> {
-    let test = "CASE WHEN $2 IS NULL THEN NULL WHEN empty($2) THEN false \
-        ELSE array_has($2, $1) OR array_position($2, NULL) IS NOT NULL AND NULL END";
-    filled(test, &[item, list])
+    super::rows::check_size(list, 4)?;
+    let test = "CASE WHEN $2 IS NULL THEN NULL WHEN empty($3) THEN false \
+        ELSE array_has($4, $1) OR array_position($5, NULL) IS NOT NULL AND NULL END";
+    filled(test, &[item, list, list, list, list])
 }
 
 /// BigQuery's ways to count a list's items. None counts from the end.
@@ -59,6 +60,13 @@ fn subscript(way: &str) -> Option<&'static str> {
         "offset" => Some("if($1 >= 0, $1 + 1, NULL)"),
         "ordinal" => Some("if($1 > 0, $1, NULL)"),
         _ => None,
+    }
+}
+
+fn is_literal(count: &Expr) -> bool {
+    match count {
+        Expr::UnaryOp { expr, .. } => is_literal(expr),
+        other => matches!(other, Expr::Value(_)),
     }
 }
 
@@ -120,10 +128,8 @@ impl Binder<'_> {
             }
             Expr::Interval(interval) => {
                 self.write_out(&mut interval.value)?;
-                let is_computed = |count: &Expr| count.to_string().contains(char::is_alphabetic);
                 if let (Some(unit), None) = (&interval.leading_field, &interval.last_field)
-                    && !matches!(*interval.value, Expr::Value(_))
-                    && is_computed(&interval.value)
+                    && !is_literal(&interval.value)
                 {
                     *expr = filled(&format!("(INTERVAL 1 {unit}) * ($1)"), &[&interval.value])?;
                 }
@@ -226,7 +232,14 @@ impl Binder<'_> {
         {
             self.write_out(zone)?;
         }
-        let arguments = plain_arguments(function);
+        // In `date_trunc('month', day)`, the word is a column.
+        let is_unit = |first: &Expr| {
+            let is_word = |text: &str| text.chars().all(char::is_alphabetic);
+            self.constant(first).is_ok_and(|value| value.try_as_str().flatten().is_some_and(is_word))
+        };
+        let arguments = plain_arguments(function).filter(|given| {
+            !matches!((name.as_str(), given.as_slice()), ("date_trunc", [first, Expr::Identifier(_)]) if is_unit(first))
+        });
         let Some((template, arguments)) = arguments.and_then(|given| Some((template(&name, &given)?, given)))
         else {
             if has_template(&name) {

@@ -26,11 +26,9 @@ use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{self, SelectItem, SetExpr, VisitMut};
-pub(crate) use functions::call;
 use names::Names;
 pub(crate) use relations::{SOURCE_ROW, numbered};
-pub(crate) use survey::flow;
-pub(crate) use tables::TARGET;
+pub(crate) use tables::{IS_ADDRESS, TARGET};
 use tarsia::{Error, Result, Snapshot};
 pub(crate) use values::exact_literal;
 
@@ -71,6 +69,8 @@ pub(crate) struct Bound {
     pub plan: LogicalPlan,
     /// The relation that [`numbered`] wrapped.
     pub source: Option<LogicalPlan>,
+    /// Whether the query mentions `_rowid`.
+    pub names_addresses: bool,
 }
 
 impl<'a> Binder<'a> {
@@ -190,7 +190,11 @@ impl<'a> Binder<'a> {
                 survey.requests.iter().zip(found).rfind(|(request, _)| request.alias == alias)?;
             found.spelling(&column.name)
         };
-        Ok(Bound { plan: respell_output(self.with_parameters(plan)?, aliases, stored).or_error()?, source })
+        Ok(Bound {
+            plan: respell_output(self.with_parameters(plan)?, aliases, stored).or_error()?,
+            source,
+            names_addresses: survey.names.contains_key(tarsia::ROW_ID),
+        })
     }
 
     pub fn zone(&self) -> Arc<str> {

@@ -6,13 +6,13 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::UInt64Array;
 use arrow::datatypes::DataType;
-use datafusion::common::{Column, NullHandling, Result, UnnestOptions, not_impl_err};
+use datafusion::common::{Column, NullHandling, Result, UnnestOptions, not_impl_err, plan_err};
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, Volatility,
+    ColumnarValue, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature, Volatility,
 };
 use datafusion::sql::sqlparser::ast::{
     self, Join, JoinConstraint, JoinOperator, TableFactor, TableWithJoins,
@@ -204,6 +204,12 @@ fn unnest(left: LogicalPlan, join: Join, context: &mut dyn RelationPlannerContex
         None => Column::new_unqualified(alias.name.value),
     };
     let list = context.sql_to_expr(list, left.schema())?;
+    if let Ok(other @ DataType::Map(..)) = list.get_type(left.schema()) {
+        return plan_err!(
+            "UNNEST and explode take a list, not a {}: use map_entries",
+            crate::type_name(&other)
+        );
+    }
     let lists = with_column(left, list.alias("#items"))?;
     let items = lists.unnest_column_with_options(
         Column::new_unqualified("#items"),

@@ -109,7 +109,7 @@ pub(super) fn survey(query: &mut Query, binder: &Binder) -> Result<Survey> {
     }
 }
 
-pub(crate) fn flow(result: Result<()>) -> ControlFlow<Error> {
+pub(super) fn flow(result: Result<()>) -> ControlFlow<Error> {
     result.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 

@@ -22,9 +22,17 @@ use crate::reports;
 /// The name that a statement's own query gives the table that it changes.
 pub(crate) const TARGET: &str = "#target";
 
+/// A key in the metadata of `_rowid`, wherever a statement reads the table that it changes.
+pub(crate) const IS_ADDRESS: &str = "#address";
+
 pub(super) enum Found {
     Table(Snapshot),
-    Target { snapshot: Snapshot, evolve: bool },
+    /// Another mention of the target, at the same version.
+    Changed(Snapshot),
+    Target {
+        snapshot: Snapshot,
+        evolve: bool,
+    },
     Streamed(Streamed),
     Shards(Shards),
 }
@@ -50,7 +58,9 @@ impl Found {
     /// The name of every column, for suggestions.
     pub fn column_names(&self) -> Vec<String> {
         let schema = match self {
-            Self::Table(snapshot) | Self::Target { snapshot, .. } => snapshot.schema(),
+            Self::Table(snapshot) | Self::Changed(snapshot) | Self::Target { snapshot, .. } => {
+                snapshot.schema()
+            }
             Self::Streamed(streamed) => streamed.schema.clone(),
             Self::Shards(_) => return Vec::new(),
         };
@@ -59,7 +69,7 @@ impl Found {
 
     /// How a table spells one of its columns.
     pub fn spelling(&self, column: &str) -> Option<String> {
-        let Self::Table(snapshot) = self else { return None };
+        let (Self::Table(snapshot) | Self::Changed(snapshot)) = self else { return None };
         snapshot.column(column).ok().map(|column| column.name().clone())
     }
 
@@ -70,8 +80,13 @@ impl Found {
             Arc::new(Schema::new(schema.fields.iter().map(|field| respell(names, field)).collect::<Vec<_>>()))
         };
         Ok(match self {
-            Self::Table(snapshot) | Self::Target { snapshot, .. } => {
-                let (visible, hidden) = survey.offered_columns(snapshot);
+            Self::Table(snapshot) | Self::Changed(snapshot) | Self::Target { snapshot, .. } => {
+                let (visible, mut hidden) = survey.offered_columns(snapshot);
+                if let Some(address) = hidden.iter_mut().find(|field| field.name() == tarsia::ROW_ID)
+                    && !matches!(self, Self::Table(_))
+                {
+                    address.metadata_mut().insert(IS_ADDRESS, "");
+                }
                 let mut fields: Vec<_> =
                     visible.iter().chain(&hidden).map(|field| respell(names, field)).collect();
                 if !hidden.is_empty() {
@@ -118,6 +133,9 @@ impl Binder<'_> {
                 self.open_files(name, FileOptions::default()).await?
             }
             None if is_pattern_name(&request.name) => Found::Shards(self.shards(request).await?),
+            None if let Some(changed) = self.changed(name).filter(|_| request.version.is_none()) => {
+                return Ok(Found::Changed(changed));
+            }
             None => {
                 return Ok(Found::Table(match &request.version {
                     None => self.snapshot(name).await?,
@@ -147,10 +165,18 @@ impl Binder<'_> {
         Ok(reader.into())
     }
 
+    fn changed(&self, name: &str) -> Option<Snapshot> {
+        self.target
+            .as_ref()
+            .map(|target| &target.whole)
+            .filter(|table| same_name(table.name(), name))
+            .cloned()
+    }
+
     /// The version of a table that this statement reads.
     pub async fn snapshot(&self, name: &str) -> Result<Snapshot> {
-        if let Some(target) = self.target.as_ref().filter(|target| same_name(target.whole.name(), name)) {
-            return Ok(target.whole.clone());
+        if let Some(changed) = self.changed(name) {
+            return Ok(changed);
         }
         let snapshot = match self
             .supposed

@@ -43,11 +43,13 @@ const TEMPLATES: &[(&str, usize, &str)] = &[
     ("now", 0, "CAST(`now`() AS TIMESTAMPTZ)"),
     ("current_timestamp", 0, "CAST(`now`() AS TIMESTAMPTZ)"),
     ("if", 3, "CASE WHEN $1 THEN $2 ELSE $3 END"),
-    ("nvl2", 3, "if($1 IS NOT NULL, $2, $3)"),
     ("mod", 2, "$1 % $2"),
     ("element_at", 2, "($1)[$2]"),
     ("safe_divide", 2, "$1 / nullif($2, 0)"),
 ];
+
+/// Keeps an argument that is written out again to 256 parts, since nesting doubles it each time.
+const REPEAT_WEIGHT: usize = 1 << 12;
 
 const UNITS: [&str; 10] =
     ["microsecond", "millisecond", "second", "minute", "hour", "day", "week", "month", "quarter", "year"];
@@ -64,18 +66,13 @@ pub(super) fn template(name: &str, arguments: &[&Expr]) -> Option<String> {
 
 /// BigQuery's functions that end in a word such as `DAY`. Its weeks start on Sunday.
 fn with_unit(name: &str, arguments: &[&Expr]) -> Option<String> {
-    let [first, .., Expr::Identifier(Ident { value: word, quote_style: None, .. })] = arguments else {
+    let [.., Expr::Identifier(Ident { value: word, .. })] = arguments else {
         return None;
     };
     let unit = UNITS.into_iter().find(|unit| word.eq_ignore_ascii_case(unit))?;
     let difference = |count: &str| format!("({count}) - ({})", count.replace("$1", "$2"));
     let steps = |micros: i64| {
         format!("CAST(CAST($1 AS TIMESTAMPTZ) - CAST($2 AS TIMESTAMPTZ) AS BIGINT) // {micros}")
-    };
-    // In `date_trunc('month', day)`, the word is a column.
-    let is_unit = match first {
-        Expr::Value(value) => !value.to_string().contains(|letter: char| letter.is_ascii_digit()),
-        other => other.to_string().starts_with('@'),
     };
     Some(match (name, arguments.len(), unit) {
         ("date_diff", 3, "day") => "datediff($1, $2)".into(),
@@ -89,7 +86,6 @@ fn with_unit(name: &str, arguments: &[&Expr]) -> Option<String> {
         ("timestamp_diff", 3, "minute") => steps(60_000_000),
         ("timestamp_diff", 3, "hour") => steps(3_600_000_000),
         ("timestamp_diff", 3, "day") => steps(86_400_000_000),
-        ("date_trunc", 2, _) if is_unit => return None,
         ("date_trunc", 2, "day") => "date($1)".into(),
         ("date_trunc", 2, "week") => "date($1) - date_part('dow', date($1))".into(),
         ("date_trunc", 2, "month") => "make_date(year($1), month($1), 1)".into(),
@@ -119,8 +115,8 @@ pub(super) fn filled(text: &str, arguments: &[&Expr]) -> Result<Expr> {
             && let Value::Placeholder(place) = &value.value
             && let Some(argument) = place[1..].parse().ok().and_then(|place: usize| arguments.get(place - 1))
         {
-            if let uses @ 2.. = text.matches(place.as_str()).count() {
-                check_size(argument, uses)?;
+            if text.matches(place.as_str()).count() > 1 {
+                check_size(argument, REPEAT_WEIGHT)?;
             }
             *expr = Expr::clone(argument);
         } else if let Expr::Function(call) = expr

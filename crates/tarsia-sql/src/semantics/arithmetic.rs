@@ -3,6 +3,7 @@
 use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
+use datafusion::functions::math::trunc;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, cast};
 use datafusion::sql::sqlparser::ast::BinaryOperator;
@@ -150,7 +151,14 @@ impl ExprPlanner for Operators {
                 PlannerResult::Planned(cast(raw.left, DataType::Float64) / cast(raw.right, DataType::Float64))
             }
             BinaryOperator::DuckIntegerDivide if may_be_integer(&raw.left) && may_be_integer(&raw.right) => {
-                PlannerResult::Planned(raw.left / raw.right)
+                // The largest unsigned integer and a signed one are divided as decimals.
+                let quotient = raw.left / raw.right;
+                PlannerResult::Planned(match quotient.get_type(schema) {
+                    Ok(found) if found.is_decimal() => {
+                        cast(trunc().call(vec![quotient]), DataType::Decimal128(20, 0))
+                    }
+                    _ => quotient,
+                })
             }
             BinaryOperator::DuckIntegerDivide => {
                 return plan_err!("// and DIV take integers. For other numbers, use trunc(a / b)");

@@ -3,6 +3,7 @@
 use arrow::array::timezone::Tz;
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
+use datafusion::functions::expr_fn::log10;
 use datafusion::functions_nested::expr_fn::{
     array_concat, array_length, array_reverse, array_to_string, cardinality, make_array,
 };
@@ -14,6 +15,7 @@ use datafusion::logical_expr::type_coercion::functions::fields_with_udf;
 use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
 
 use crate::type_name;
+use crate::types::unpacked;
 
 /// DataFusion's counts are unsigned, so they could not be subtracted, and would become decimals beside a BIGINT.
 fn signed(count: Expr) -> Expr {
@@ -22,6 +24,32 @@ fn signed(count: Expr) -> Expr {
 
 fn is_unsigned(function: &str) -> bool {
     matches!(function, "row_number" | "rank" | "dense_rank" | "ntile" | "approx_distinct" | "regr_count")
+}
+
+/// Gives the choices of COALESCE one type, if some are text. A literal such as `'0'` or `'9999-12-31'`
+/// takes that of the others, as does any text beside a timestamp. Otherwise they all become text.
+fn meet_text(choices: &mut [Expr], schema: &DFSchema) {
+    let types: Vec<_> = choices
+        .iter()
+        .map(|it| it.get_type(schema).map_or(DataType::Null, |own| unpacked(&own).clone()))
+        .collect();
+    let mut others = types.iter().filter(|own| !own.is_string() && !own.is_null());
+    let is_time = |own: &&DataType| matches!(own, DataType::Timestamp(..));
+    let Some(other) = others.clone().find(is_time).or_else(|| others.next()) else { return };
+    let fits = |text: &Expr| match text.as_literal().map(ScalarValue::to_array) {
+        Some(Ok(text)) => tarsia::cast::assign(&text, other).is_ok(),
+        _ => is_time(&other),
+    };
+    if other.is_nested() || other.is_binary() || !types.iter().any(DataType::is_string) {
+        return;
+    }
+    let all_fit = choices.iter().zip(&types).all(|(choice, own)| !own.is_string() || fits(choice));
+    // A timestamp's own rule follows later, and knows the session's zone.
+    for (choice, own) in choices.iter_mut().zip(&types).filter(|_| !(all_fit && is_time(&other))) {
+        if own.is_string() == all_fit {
+            *choice = cast(std::mem::take(choice), if all_fit { other.clone() } else { DataType::Utf8 });
+        }
+    }
 }
 
 /// Refuses a list, struct or map that the function would take as its printed text.
@@ -67,7 +95,10 @@ impl ExprPlanner for Calls {
                 }
                 _ => return Ok(PlannerResult::Original(call)),
             },
-            ("coalesce" | "nullif" | "greatest" | "least", values) => {
+            (name @ ("coalesce" | "nullif" | "greatest" | "least"), values) => {
+                if name == "coalesce" {
+                    meet_text(values, schema);
+                }
                 let is_decimal = |value: &&Expr| value.get_type(schema).is_ok_and(|found| found.is_decimal());
                 if let Some(decimal) = values.iter().find(is_decimal).cloned() {
                     values
@@ -79,10 +110,14 @@ impl ExprPlanner for Calls {
             ("array_length" | "array_ndims" | "array_position" | "cardinality", _) => {
                 signed(call.func.call(call.args))
             }
-            ("character_length", [list]) if is_list(list) => signed(array_length(std::mem::take(list))),
+            ("character_length", [list]) if is_list(list) => {
+                signed(array_length(list.clone())).alias(format!("length({})", list.schema_name()))
+            }
             ("character_length", [map]) if matches!(map.get_type(schema), Ok(DataType::Map(..))) => {
                 signed(cardinality(std::mem::take(map)))
             }
+            // A quotient of logarithms misses the powers of ten.
+            ("log", [number]) => log10(number.clone()).alias(format!("log({})", number.schema_name())),
             ("reverse", [list]) if is_list(list) => array_reverse(std::mem::take(list)),
             ("concat", [first, rest @ ..]) if is_list(first) && rest.iter().all(is_list) => {
                 array_concat(call.args)

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::Transformed;
-use datafusion::common::{Result, internal_err, plan_err};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result, internal_err, plan_err};
 use datafusion::logical_expr::{
     Cast, ColumnarValue, Expr, ExprSchemable, LogicalPlan, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
     ScalarUDFImpl, Signature, TryCast, Volatility,
@@ -38,7 +38,11 @@ impl AnalyzerRule for Casts {
                 let to = field.data_type();
                 if let Some(name) = lost_field(&from, to) {
                     return plan_err!("the type {} has no place for the field {name:?}", type_name(to));
-                } else if may_be_misread(&from, to) || may_hold_offset(&from, to, zone) {
+                } else if may_be_misread(&from, to)
+                    || may_hold_offset(&from, to, zone)
+                    // DataFusion would drop the cast from a comparison, and its NULLs with it.
+                    || or_null && to.is_decimal() && from.is_numeric() && from != *to
+                {
                     return Ok(Transformed::yes(Careful::call(std::mem::take(value), to, or_null)));
                 }
                 let changed = read_in_zone(value, &from, field, zone);
@@ -56,7 +60,13 @@ fn may_be_misread(from: &DataType, to: &DataType) -> bool {
         (
             T::List(from) | T::LargeList(from) | T::FixedSizeList(from, _),
             T::List(to) | T::LargeList(to) | T::FixedSizeList(to, _),
-        ) => from.data_type().is_floating() && may_be_misread(from.data_type(), to.data_type()),
+        ) => may_be_misread(from.data_type(), to.data_type()),
+        (T::Dictionary(_, from), _) => may_be_misread(from, to),
+        (T::Struct(from), T::Struct(to)) => {
+            let pairs = || from.iter().zip(to);
+            pairs().all(|(own, place)| own.name() == place.name())
+                && pairs().any(|(own, place)| may_be_misread(own.data_type(), place.data_type()))
+        }
         (_, T::Time32(_) | T::Time64(_) | T::Interval(_)) => from.is_string(),
         (_, T::Float16) => from.is_string() || from.is_numeric(),
         (_, T::Float32 | T::Float64) => from.is_string() || (from, to) == (&T::Float64, &T::Float32),
@@ -76,7 +86,22 @@ pub(super) struct Careful {
 }
 
 impl Careful {
-    pub fn call(value: Expr, to: &DataType, or_null: bool) -> Expr {
+    /// Checks that a decimal has no more digits than its type. Only the last step of a calculation needs it.
+    pub fn within_digits(value: Expr, own: &DataType, schema: &DFSchema) -> Result<Expr> {
+        let unchecked = |operand| match operand {
+            Expr::ScalarFunction(mut call)
+                if call.func.inner().is::<Self>()
+                    && matches!(call.args[0], Expr::BinaryExpr(_))
+                    && call.args[0].get_type(schema)?.is_decimal() =>
+            {
+                Ok(Transformed::yes(call.args.remove(0)))
+            }
+            other => Ok(Transformed::no(other)),
+        };
+        Ok(Self::call(value.map_children(unchecked)?.data, own, false))
+    }
+
+    fn call(value: Expr, to: &DataType, or_null: bool) -> Expr {
         let signature = Signature::any(1, Volatility::Immutable);
         ScalarUDF::from(Self { to: to.clone(), or_null, signature }).call(vec![value])
     }

@@ -37,7 +37,8 @@ impl AnalyzerRule for Frames {
                 && let WindowFunctionDefinition::AggregateUDF(function) = &mut call.fun
                 && function.inner().downcast_ref::<Framed>().is_none()
                 && let name = function.name()
-                && (matches!(name, "array_agg" | "string_agg") || is_float && is_arithmetic(name))
+                && (matches!(name, "array_agg" | "string_agg" | "struct_min" | "struct_max")
+                    || is_float && is_arithmetic(name))
             {
                 *function = Arc::new(Framed(function.clone()).into());
                 return Ok(Transformed::yes(expr));
@@ -83,7 +84,7 @@ impl AggregateUDFImpl for Framed {
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         Ok(match self.name() {
-            name if !is_arithmetic(name) => self.0.create_sliding_accumulator(args)?,
+            "array_agg" | "string_agg" => self.0.create_sliding_accumulator(args)?,
             name @ ("sum" | "avg") if !args.is_distinct && *args.return_type() == DataType::Float64 => {
                 Box::new(Sliding::new(Sum { is_mean: name == "avg" }))
             }

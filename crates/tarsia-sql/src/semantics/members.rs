@@ -3,9 +3,9 @@
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::{Column, DFSchema, Result, ScalarValue, TableReference};
 use datafusion::functions::core::expr_ext::FieldAccessor;
-use datafusion::functions_nested::expr_fn::array_element;
+use datafusion::functions_nested::expr_fn::{array_element, map_extract};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawFieldAccessExpr};
-use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess};
+use datafusion::logical_expr::{Expr, ExprSchemable, GetFieldAccess, lit};
 
 use crate::names::same_name;
 
@@ -45,6 +45,16 @@ impl ExprPlanner for Members {
             && call.func.name() == "array_agg"
         {
             return Ok(PlannerResult::Planned(array_element(access.expr.clone(), *key.clone())));
+        }
+        // DataFusion looks only constants up in a map.
+        if let GetFieldAccess::ListIndex { key } = &access.field_access
+            && key.any_column_refs()
+            && matches!(access.expr.get_type(schema), Ok(DataType::Map(..)))
+        {
+            return Ok(PlannerResult::Planned(array_element(
+                map_extract(access.expr, *key.clone()),
+                lit(1_i64),
+            )));
         }
         if let GetFieldAccess::NamedStructField { name: ScalarValue::Utf8(Some(name)) } =
             &mut access.field_access

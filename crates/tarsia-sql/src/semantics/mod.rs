@@ -8,6 +8,7 @@ mod canonical;
 mod casts;
 mod checked;
 mod conditions;
+mod extremes;
 mod frames;
 mod functions;
 mod members;
@@ -32,7 +33,7 @@ use datafusion::optimizer::{Analyzer, Optimizer};
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
 pub(crate) use order::has_inner_order;
-pub(crate) use rewrite::rewrite_expressions;
+pub(crate) use rewrite::{cells, compared, rewrite_expressions};
 pub(crate) use timestamps::{assign, session_zone};
 pub(crate) use types::Types;
 
@@ -59,6 +60,7 @@ pub(crate) fn default_state() -> SessionState {
         planners.insert(0, Arc::new(calls::Calls));
         let mut physical_rules = PhysicalOptimizer::new().rules;
         physical_rules.insert(1, Arc::new(order::KeepSorts));
+        physical_rules.push(Arc::new(order::KeepWindowOrder));
         physical_rules.push(Arc::new(crate::spilling::SpillJoins));
         let mut rules = Analyzer::new().rules;
         rules.insert(0, Arc::new(canonical::Spans));
@@ -71,8 +73,10 @@ pub(crate) fn default_state() -> SessionState {
         let mut scalars = SessionStateDefaults::default_scalar_functions();
         scalars.extend(functions::all().into_iter().chain(amended::all()).map(Arc::new));
         rules.push(Arc::new(overflow::CheckOverflow));
+        rules.push(Arc::new(extremes::Extremes));
         rules.push(Arc::new(frames::Frames));
         rules.push(Arc::new(canonical::FloatsAndKeys));
+        rules.push(Arc::new(subqueries::ComputedKeys));
         let mut logical_rules = Vec::new();
         for rule in Optimizer::new().rules {
             let deepens = rule.name() == "push_down_filter";

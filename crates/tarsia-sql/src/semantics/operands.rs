@@ -1,16 +1,12 @@
 //! Operands of different kinds, before DataFusion makes one type of them.
 
-use std::sync::Arc;
-
-use arrow::array::{Array, ListArray};
+use arrow::array::Array;
 use arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
-use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, TryCast, lit};
 use datafusion::optimizer::AnalyzerRule;
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
 use super::rewrite::compared;
 use super::rewrite_expressions;
@@ -34,8 +30,7 @@ impl AnalyzerRule for Operands {
                     check_not_ticks(expr, field.data_type(), schema)?
                 }
                 Expr::InList(among) => {
-                    if let [only] = among.list.as_slice()
-                        && let Some(list) = constant_list(only, schema)?
+                    if let [Expr::Literal(ScalarValue::List(list), _)] = among.list.as_slice()
                         && list.is_valid(0)
                         && among.expr.get_type(schema).is_ok_and(|subject| !subject.is_list())
                     {
@@ -54,17 +49,6 @@ impl AnalyzerRule for Operands {
             Ok(Transformed::new_transformed(expr, changed))
         })
     }
-}
-
-fn constant_list(value: &Expr, schema: &DFSchema) -> Result<Option<Arc<ListArray>>> {
-    if !matches!(value.get_type(schema), Ok(DataType::List(_))) || value.any_column_refs() {
-        return Ok(None);
-    }
-    let simplifier = ExprSimplifier::new(SimplifyContext::builder().build());
-    Ok(match simplifier.simplify(simplifier.coerce(value.clone(), schema)?)? {
-        Expr::Literal(ScalarValue::List(list), _) => Some(list),
-        _ => None,
-    })
 }
 
 fn check_not_ticks(value: &Expr, wanted: &DataType, schema: &DFSchema) -> Result<()> {

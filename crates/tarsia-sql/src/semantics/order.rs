@@ -1,4 +1,4 @@
-//! The ORDER BY of a subquery, WITH or view holds for the query around it.
+//! The ORDER BY of a subquery, WITH or view holds for the query around it, as does that of a window.
 
 use std::sync::Arc;
 
@@ -8,8 +8,10 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{FetchType, LogicalPlan};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::output_requirements::OutputRequirementExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::{Distribution, ExecutionPlan};
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::{Distribution, ExecutionPlan, Partitioning};
 
 /// Whether rows are sorted below the plan's own ORDER BY, so that spreading them over the cores
 /// would mix them up. A few rows are one batch, which stays whole.
@@ -54,6 +56,34 @@ impl PhysicalOptimizerRule for KeepSorts {
             // A later rule of DataFusion's takes these out again.
             let demand = OutputRequirementExec::new(node, order, Distribution::SinglePartition, fetch);
             Ok(Transformed::yes(Arc::new(demand) as _))
+        });
+        Ok(kept?.data)
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+/// The rows of a window over a whole table stay in its order, instead of being dealt out to the cores.
+#[derive(Debug)]
+pub(super) struct KeepWindowOrder;
+
+impl PhysicalOptimizerRule for KeepWindowOrder {
+    fn name(&self) -> &str {
+        "keep_window_order"
+    }
+
+    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+        let kept = plan.transform_up(|node| match node.downcast_ref::<RepartitionExec>() {
+            Some(dealer)
+                if matches!(dealer.partitioning(), Partitioning::RoundRobinBatch(_))
+                    && (dealer.input().is::<BoundedWindowAggExec>()
+                        || dealer.input().is::<WindowAggExec>()) =>
+            {
+                Ok(Transformed::yes(dealer.input().clone()))
+            }
+            _ => Ok(Transformed::no(node)),
         });
         Ok(kept?.data)
     }

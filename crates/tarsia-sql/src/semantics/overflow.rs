@@ -46,7 +46,7 @@ impl AnalyzerRule for CheckOverflow {
                     if op.is_numerical_operators()
                         && let Ok(widest @ DataType::Decimal128(38, _)) = expr.get_type(schema) =>
                 {
-                    Transformed::yes(Careful::call(expr, &widest, false))
+                    Transformed::yes(Careful::within_digits(expr, &widest, schema)?)
                 }
                 Expr::Negative(value) if is_integer(&value) => {
                     let zero = Expr::Literal(ScalarValue::new_zero(&value.get_type(schema)?)?, None);

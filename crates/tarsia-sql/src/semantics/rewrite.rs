@@ -7,7 +7,7 @@ use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan};
 
 /// The cells of a row such as `(a, b)`. Any other value is its own only cell.
-fn cells(value: &mut Expr) -> &mut [Expr] {
+pub(crate) fn cells(value: &mut Expr) -> &mut [Expr] {
     let is_row = matches!(value, Expr::ScalarFunction(call) if call.name() == "struct");
     match (is_row, value) {
         (true, Expr::ScalarFunction(row)) => &mut row.args,
@@ -16,7 +16,7 @@ fn cells(value: &mut Expr) -> &mut [Expr] {
 }
 
 /// The groups of an expression's operands that it compares with one another.
-pub(super) fn compared(expr: &mut Expr) -> Vec<Vec<&mut Expr>> {
+pub(crate) fn compared(expr: &mut Expr) -> Vec<Vec<&mut Expr>> {
     match expr {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.negate().is_some() => vec![vec![left, right]],
         Expr::Between(it) => vec![vec![&mut it.expr, &mut it.low, &mut it.high]],

@@ -7,10 +7,10 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, exec_err, not_impl_err};
 use datafusion::functions_aggregate::array_agg::array_agg;
-use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::utils::{conjunction, split_conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
-    BinaryExpr, ColumnarValue, Expr, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, Volatility,
-    create_udf, when,
+    BinaryExpr, ColumnarValue, Expr, Filter, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, Volatility,
+    create_udf, ident, when,
 };
 use datafusion::optimizer::AnalyzerRule;
 
@@ -61,6 +61,56 @@ impl AnalyzerRule for Lookups {
             Ok(Transformed::yes(only.call(vec![Expr::ScalarSubquery(values)])))
         })
     }
+}
+
+/// Under an aggregate, DataFusion can join on a correlation only if the subquery's side is a column.
+/// Runs last, since other rules put calls around operands.
+#[derive(Debug)]
+pub(super) struct ComputedKeys;
+
+impl AnalyzerRule for ComputedKeys {
+    fn name(&self) -> &str {
+        "computed_keys"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let rewritten = plan.transform_up_with_subqueries(|mut node| {
+            if let LogicalPlan::Aggregate(groups) = &mut node
+                && let LogicalPlan::Filter(rows) = &*groups.input
+                && let Some(keyed) = with_key_columns(rows)?
+            {
+                groups.input = Arc::new(keyed);
+                return Ok(Transformed::yes(node));
+            }
+            Ok(Transformed::no(node))
+        });
+        Ok(rewritten?.data)
+    }
+}
+
+fn with_key_columns(rows: &Filter) -> Result<Option<LogicalPlan>> {
+    if !rows.predicate.contains_outer() {
+        return Ok(None);
+    }
+    let is_computed_key = |own: &Expr, other: &Expr| {
+        !matches!(own, Expr::Column(_))
+            && (own.any_column_refs(), own.contains_outer()) == (true, false)
+            && (other.any_column_refs(), other.contains_outer()) == (false, true)
+    };
+    let (mut tests, mut keys) = (split_conjunction_owned(rows.predicate.clone()), Vec::new());
+    for test in &mut tests {
+        let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = test else { continue };
+        if is_computed_key(right, left) {
+            std::mem::swap(left, right);
+        }
+        if is_computed_key(left, right) {
+            let name = format!("#key{}", rows.input.schema().fields().len() + keys.len());
+            keys.push(std::mem::replace(&mut **left, ident(&name)).alias(name));
+        }
+    }
+    let Some(test) = conjunction(tests).filter(|_| !keys.is_empty()) else { return Ok(None) };
+    let columns = rows.input.schema().columns().into_iter().map(Expr::Column).chain(keys);
+    LogicalPlanBuilder::from(rows.input.clone()).project(columns)?.filter(test)?.build().map(Some)
 }
 
 /// DataFusion makes a correlation's columns part of DISTINCT, which is right only if each has one value.

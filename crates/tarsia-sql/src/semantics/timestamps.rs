@@ -84,6 +84,10 @@ impl AnalyzerRule for InSessionZone {
                     align(results.chain(it.else_expr.as_deref_mut()).collect(), schema, zone)
                 }
                 Expr::ScalarFunction(call) => match (call.func.name(), call.args.as_mut_slice()) {
+                    ("to_date", [text]) if may_hold_offset(&type_of(text), &DataType::Date32, zone) => {
+                        *text = cast(std::mem::take(text), DataType::Date32);
+                        true
+                    }
                     ("date_part", [_, time]) | ("to_char" | "to_date" | "to_time", [time, ..]) => {
                         rezone(time, schema, zone)
                     }
@@ -162,7 +166,7 @@ pub(super) fn by_session_clock(values: &ArrayRef, to: &DataType, zone: &str) -> 
 fn rezone(time: &mut Expr, schema: &DFSchema, zone: &str) -> bool {
     // A cast, and so AT TIME ZONE, has said which zone it wants.
     let is_explicit = matches!(time, Expr::Cast(_))
-        || matches!(time, Expr::ScalarFunction(call) if call.name() == "timezone");
+        || matches!(time, Expr::ScalarFunction(call) if matches!((call.name(), call.args.len()), ("timezone" | "from_unixtime", 2)));
     match time.get_type(schema) {
         Ok(DataType::Timestamp(unit, Some(own))) if *own != *zone && !is_explicit => {
             *time = cast(std::mem::take(time), DataType::Timestamp(unit, Some(zone.into())));
@@ -179,8 +183,15 @@ fn align(operands: Vec<&mut Expr>, schema: &DFSchema, zone: &str) -> bool {
         DataType::Time32(unit) | DataType::Time64(unit) => Some((false, *unit)),
         _ => None,
     };
-    let types = operands.iter().rev().filter_map(|it| it.get_type(schema).ok());
-    let Some(leader) = types.filter(|given| rank(given).is_some()).max_by_key(rank) else { return false };
+    let types: Vec<_> = operands.iter().rev().filter_map(|it| it.get_type(schema).ok()).collect();
+    let leader = match types.iter().filter(|given| rank(given).is_some()).max_by_key(|given| rank(given)) {
+        // Text can have more digits.
+        Some(DataType::Time32(_)) if types.iter().any(DataType::is_string) => {
+            &DataType::Time64(TimeUnit::Microsecond)
+        }
+        Some(leader) => leader,
+        None => return false,
+    };
     operands.into_iter().fold(false, |changed, it| changed | adapt(it, schema, || leader.clone(), zone))
 }
 

@@ -128,6 +128,12 @@ fn check_range(key: &DataType, offset: &str) -> Result<()> {
         plan_err!("RANGE over dates or times takes an interval, such as INTERVAL '{offset} days'")
     } else if matches!(key, DataType::Date32 | DataType::Date64) && has_hours() {
         plan_err!("RANGE over dates takes whole days: for '{offset}', cast them to TIMESTAMP")
+    } else if let DataType::Decimal128(_, scale) = *key
+        && offset
+            .split_once('.')
+            .is_some_and(|(_, places)| places.trim_end_matches('0').len() > scale.max(0) as usize)
+    {
+        plan_err!("the RANGE offset {offset} has more decimal places than its key")
     } else {
         Ok(())
     }

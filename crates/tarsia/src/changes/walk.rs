@@ -39,7 +39,6 @@ impl Walker {
         let (is_rewrite, mut events) =
             (|action: &Action| matches!(action, Action::Rewrite { .. }), Vec::new());
         for run in record.actions.chunk_by(|a, b| !is_rewrite(a) && !is_rewrite(b)) {
-            run.iter().try_for_each(|action| self.check_same_table(action, version))?;
             let (before, mut fields) = (self.segments()?, self.feed.fields.clone());
             self.widen(&mut fields);
             run.iter().try_for_each(|action| self.state.apply(action, version))?;
@@ -52,20 +51,6 @@ impl Walker {
         }
         record.folds.iter().try_for_each(|fold| self.state.fold(fold))?;
         Ok(events)
-    }
-
-    /// A restore from before CREATE OR REPLACE keeps the table's id, but none of its fields.
-    fn check_same_table(&self, action: &Action, version: u64) -> Result<()> {
-        if let Action::Restore { definition, .. } = action
-            && self.state.table_id == self.feed.table_id
-            && !definition.schema.fields().iter().any(|field| self.state.schema().by_id(field.id).is_some())
-        {
-            let name = &self.state.name;
-            return Err(Error::invalid(format!(
-                "table {name:?} was replaced by the RESTORE of version {version}"
-            )));
-        }
-        Ok(())
     }
 
     /// Puts the present field in the place of each that cannot hold its values.

@@ -77,16 +77,26 @@ impl AnalyzerRule for FloatsAndKeys {
         let plan = rewrite_expressions(plan, |mut expr, schema| {
             let mut changed = false;
             let mut key = |key: &mut Expr| changed |= as_key(key, schema);
+            // These compare bits.
+            if matches!(expr, Expr::Case(_))
+                || matches!(&expr, Expr::ScalarFunction(call) if call.name() == "nullif")
+            {
+                compared(&mut expr).into_iter().flatten().for_each(&mut key);
+            }
             match &mut expr {
                 Expr::WindowFunction(call) => {
+                    if call.params.distinct {
+                        call.params.args.iter_mut().take(1).for_each(&mut key);
+                    }
                     call.params.partition_by.iter_mut().for_each(&mut key);
                     call.params.order_by.iter_mut().for_each(|order| key(&mut order.expr));
                 }
-                // With DISTINCT, the keys have to be the arguments.
-                Expr::AggregateFunction(call) if !call.params.distinct => {
+                Expr::AggregateFunction(call) => {
                     call.params.order_by.iter_mut().for_each(|order| key(&mut order.expr));
-                    // Its result is looked at instead.
-                    if matches!(call.func.name(), "sum" | "avg") {
+                    if call.params.distinct {
+                        call.params.args.iter_mut().for_each(&mut key);
+                    } else if matches!(call.func.name(), "sum" | "avg") {
+                        // Its result is looked at instead.
                         return expr.map_children(|value| Ok(Form::UnsignedNan.take_off(value)));
                     }
                 }

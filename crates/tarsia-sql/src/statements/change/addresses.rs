@@ -1,138 +1,127 @@
 //! A change that finds its rows by `_rowid` follows those that OPTIMIZE has moved since they were read.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use arrow::array::{ArrayRef, AsArray, ListArray};
-use arrow::datatypes::DataType;
-use datafusion::common::{Result as Planned, exec_err};
-use datafusion::execution::FunctionRegistry;
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, UInt64Array};
+use arrow::datatypes::{DataType, Field, Int64Type, UInt64Type};
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, Result, ScalarValue, exec_err};
+use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use datafusion::logical_expr::{
-    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator,
+    ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
-use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr, Ident, VisitMut, VisitorMut};
-use tarsia::{ROW_ID, Result, Translator};
+use tarsia::{ROW_ID, Translator};
 
-use crate::bind::{Binder, call, flow};
-use crate::error::{OrError, to_datafusion};
-use crate::names::same_name;
-use crate::semantics::on_array;
-use crate::syntax::{RowChange, alias, alone, quoted, select};
+use crate::bind::IS_ADDRESS;
+use crate::error::to_datafusion;
+use crate::semantics::{cells, compared, on_array, rewrite_expressions};
 
-const CURRENT: &str = "current_rowid";
-
-/// The change with [`CURRENT`] around each value that the target's `_rowid` is to equal, if there is one.
-pub(super) fn following_moves(change: &RowChange, target: &Ident) -> Result<Option<RowChange>> {
-    let (mut change, mut finder) = (change.clone(), Finder { target, subqueries: 0, found: false });
-    let conditions = change.clauses.iter_mut().map(|clause| &mut clause.condition);
-    for condition in conditions.chain([&mut change.condition]) {
-        condition.visit(&mut finder).break_value().map_or(Ok(()), Err)?;
-    }
-    Ok(finder.found.then_some(change))
-}
-
-struct Finder<'a> {
-    target: &'a Ident,
-    subqueries: usize,
-    found: bool,
-}
-
-impl Finder<'_> {
-    fn is_address(&self, expr: &Expr) -> bool {
-        match expr {
-            Expr::Identifier(name) => self.subqueries == 0 && same_name(&name.value, ROW_ID),
-            Expr::CompoundIdentifier(parts) if let [table, name] = parts.as_slice() => {
-                same_name(&table.value, &self.target.value) && same_name(&name.value, ROW_ID)
-            }
-            Expr::Nested(inner) | Expr::Cast { expr: inner, .. } => self.is_address(inner),
-            _ => false,
-        }
-    }
-
-    fn translate(&mut self, value: &mut Expr) {
-        (*value, self.found) = (call(CURRENT, vec![value.clone()]), true);
-    }
-
-    fn translate_rows(&mut self, rows: &mut Box<ast::Query>) -> ControlFlow<tarsia::Error> {
-        let columns = vec![ast::TableAliasColumnDef { name: quoted("#old"), data_type: None }];
-        let alias = Some(ast::TableAlias { columns, ..alias(quoted("#addresses")) });
-        let old = ast::TableFactor::Derived { lateral: false, subquery: rows.clone(), alias, sample: None };
-        let mut item = Expr::Identifier(quoted("#old"));
-        self.translate(&mut item);
-        flow(select(vec![item], vec![alone(old)], None).map(|current| *rows = current))
-    }
-}
-
-impl VisitorMut for Finder<'_> {
-    type Break = tarsia::Error;
-
-    fn pre_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<Self::Break> {
-        self.subqueries += 1;
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, _: &mut ast::Query) -> ControlFlow<Self::Break> {
-        self.subqueries -= 1;
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
-        match expr {
-            Expr::BinaryOp { left, op: BinaryOperator::Eq | BinaryOperator::NotEq, right }
-            | Expr::IsDistinctFrom(left, right)
-            | Expr::IsNotDistinctFrom(left, right) => match (self.is_address(left), self.is_address(right)) {
-                (true, _) => self.translate(right),
-                (_, true) => self.translate(left),
-                _ => {}
-            },
-            Expr::InList { expr, list, .. } if self.is_address(expr) => {
-                list.iter_mut().for_each(|value| self.translate(value))
-            }
-            Expr::InUnnest { expr, array_expr: list, .. } | Expr::AnyOp { left: expr, right: list, .. }
-                if self.is_address(expr) =>
-            {
-                match &mut **list {
-                    Expr::Subquery(rows) => return self.translate_rows(rows),
-                    list => self.translate(list),
-                }
-            }
-            Expr::InSubquery { expr, subquery, .. } if self.is_address(expr) => {
-                return self.translate_rows(subquery);
-            }
-            _ => {}
-        }
-        ControlFlow::Continue(())
-    }
-}
-
-impl Binder<'_> {
-    /// The same binder with [`CURRENT`], and a flag that it sets if it fails for want of the moves.
-    pub(super) fn translating(&self, translator: Translator) -> Result<(Self, Arc<AtomicBool>)> {
-        let (mut binder, needs_moves) = (self.clone(), Arc::<AtomicBool>::default());
-        let signature = Signature::any(1, Volatility::Immutable);
-        let function = Current { translator, needs_moves: needs_moves.clone(), signature };
-        binder.state.register_udf(Arc::new(ScalarUDF::from(function))).or_error()?;
-        Ok((binder, needs_moves))
-    }
-}
-
-/// Takes an address, or a list of them. A statement has one such function.
-struct Current {
-    translator: Translator,
+/// The function from an address, or a list of them, to the present one. A statement has one.
+#[derive(Clone)]
+pub(super) struct Current {
+    translator: Arc<Translator>,
+    /// Set when it fails because the translator has not read the moves.
     needs_moves: Arc<AtomicBool>,
     signature: Signature,
 }
 
-impl Current {
-    fn translate(&self, given: &ArrayRef) -> Planned<ArrayRef> {
-        let given = tarsia::cast::assign(given, &self.return_type(&[given.data_type().clone()])?);
-        let given = given.map_err(|error| to_datafusion(error.context(ROW_ID)))?;
-        if let Some(lists) = given.as_list_opt::<i32>() {
-            let (item, offsets, items, nulls) = lists.clone().into_parts();
-            return Ok(Arc::new(ListArray::try_new(item, offsets, self.translate(&items)?, nulls)?));
+fn is_address(value: &Expr, schema: &DFSchema) -> bool {
+    match value {
+        Expr::Cast(cast) => is_address(&cast.expr, schema),
+        Expr::Column(_) | Expr::OuterReferenceColumn(..) => {
+            value.to_field(schema).is_ok_and(|(_, field)| field.metadata().contains_key(IS_ADDRESS))
         }
-        match self.translator.current(given.as_primitive()).map_err(to_datafusion)? {
+        _ => false,
+    }
+}
+
+fn tests_equality(op: Operator) -> bool {
+    matches!(op, Operator::Eq | Operator::NotEq | Operator::IsDistinctFrom | Operator::IsNotDistinctFrom)
+}
+
+impl Current {
+    pub fn new(translator: Translator) -> Self {
+        let signature = Signature::any(1, Volatility::Immutable);
+        Self { translator: Arc::new(translator), needs_moves: Arc::default(), signature }
+    }
+
+    pub fn needs_moves(&self) -> bool {
+        self.needs_moves.load(Ordering::Relaxed)
+    }
+
+    /// Translates each value that a `_rowid` of the changed table is to equal.
+    pub fn apply(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        rewrite_expressions(plan, |mut expr, schema| {
+            let mut changed = false;
+            let groups = match &mut expr {
+                Expr::BinaryExpr(BinaryExpr { op, .. }) | Expr::SetComparison(SetComparison { op, .. })
+                    if !tests_equality(*op) =>
+                {
+                    Vec::new()
+                }
+                Expr::InSubquery(InSubquery { expr, subquery, .. })
+                | Expr::SetComparison(SetComparison { expr, subquery, .. }) => {
+                    let rows = subquery.subquery.clone();
+                    let mut items: Vec<_> = rows.schema().columns().into_iter().map(Expr::Column).collect();
+                    for (place, (cell, item)) in cells(expr).iter_mut().zip(&mut items).enumerate() {
+                        match (is_address(cell, schema), is_address(item, rows.schema())) {
+                            (true, false) => *item = self.call(item)?.alias(format!("#address{place}")),
+                            (false, true) => *cell = self.call(cell)?,
+                            _ => continue,
+                        }
+                        changed = true;
+                    }
+                    if changed {
+                        subquery.subquery = LogicalPlanBuilder::from(rows).project(items)?.build()?.into();
+                    }
+                    Vec::new()
+                }
+                Expr::ScalarFunction(call) => match call.name() {
+                    "array_has" => vec![call.args.iter_mut().collect()],
+                    _ => Vec::new(),
+                },
+                Expr::Between(_) => Vec::new(),
+                other => compared(other),
+            };
+            for group in groups {
+                let (addresses, values): (Vec<_>, Vec<_>) =
+                    group.into_iter().partition(|operand| is_address(operand, schema));
+                for value in values.into_iter().filter(|_| !addresses.is_empty()) {
+                    (*value, changed) = (self.call(value)?, true);
+                }
+            }
+            Ok(Transformed::new_transformed(expr, changed))
+        })
+    }
+
+    fn call(&self, value: &Expr) -> Result<Expr> {
+        match value {
+            Expr::Literal(given, _) => {
+                ScalarValue::try_from_array(&self.translate(&given.to_array()?)?, 0).map(lit)
+            }
+            other => Ok(ScalarUDF::from(self.clone()).call(vec![other.clone()])),
+        }
+    }
+
+    fn translate(&self, given: &ArrayRef) -> Result<ArrayRef> {
+        let assign =
+            |to| tarsia::cast::assign(given, &to).map_err(|error| to_datafusion(error.context(ROW_ID)));
+        let addresses: UInt64Array = match given.data_type() {
+            DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+                let lists = assign(DataType::new_list(item.data_type().clone(), true))?;
+                let (_, offsets, items, nulls) = lists.as_list::<i32>().clone().into_parts();
+                let item = Arc::new(Field::new_list_field(DataType::UInt64, true));
+                return Ok(Arc::new(ListArray::try_new(item, offsets, self.translate(&items)?, nulls)?));
+            }
+            // A negative number names no row, and neither do its bits.
+            signed if signed.is_signed_integer() => {
+                assign(DataType::Int64)?.as_primitive::<Int64Type>().unary(i64::cast_unsigned)
+            }
+            _ => assign(DataType::UInt64)?.as_primitive::<UInt64Type>().clone(),
+        };
+        match self.translator.current(&addresses).map_err(to_datafusion)? {
             Some(current) => Ok(Arc::new(current)),
             None => {
                 self.needs_moves.store(true, Ordering::Relaxed);
@@ -144,7 +133,7 @@ impl Current {
 
 impl std::fmt::Debug for Current {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.write_str(CURRENT)
+        out.write_str(self.name())
     }
 }
 
@@ -162,18 +151,18 @@ impl std::hash::Hash for Current {
 
 impl ScalarUDFImpl for Current {
     fn name(&self) -> &str {
-        CURRENT
+        "current_rowid"
     }
 
     fn signature(&self) -> &Signature {
         &self.signature
     }
 
-    fn return_type(&self, given: &[DataType]) -> Planned<DataType> {
+    fn return_type(&self, given: &[DataType]) -> Result<DataType> {
         Ok(if given[0].is_list() { DataType::new_list(DataType::UInt64, true) } else { DataType::UInt64 })
     }
 
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Planned<ColumnarValue> {
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         on_array(&call.args[0], |given| self.translate(given))
     }
 }

@@ -40,6 +40,7 @@ pub(crate) struct Lowered {
     pub clause_column: Option<usize>,
     pub key_columns: Range<usize>,
     pub key_names: Vec<String>,
+    pub names_addresses: bool,
 }
 
 impl Lowered {
@@ -207,7 +208,15 @@ impl Binder<'_> {
             Some(column) => guard_values(bound.plan, column, &owners)?,
             None => bound.plan,
         };
-        Ok(Lowered { plan, source: bound.source, effects, clause_column, key_columns, key_names })
+        Ok(Lowered {
+            plan,
+            source: bound.source,
+            effects,
+            clause_column,
+            key_columns,
+            key_names,
+            names_addresses: bound.names_addresses,
+        })
     }
 }
 

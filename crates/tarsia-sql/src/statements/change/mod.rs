@@ -7,8 +7,7 @@
 mod addresses;
 mod lower;
 
-use std::sync::atomic::Ordering;
-
+use addresses::Current;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::max;
 use arrow::datatypes::{UInt32Type, UInt64Type};
@@ -23,39 +22,37 @@ use crate::bind::Binder;
 use crate::error::OrError;
 use crate::provider::{check_evolve_filter, to_expression};
 use crate::spilling::made_bytes;
-use crate::syntax::{Action, RowChange, When, quoted};
+use crate::syntax::{Action, RowChange, When};
 
 /// The engine computes a row group's values at once. Longer ones come from a query, in smaller batches.
 const LONG_TEXT_BYTES: usize = 4 << 10;
 
 impl Binder<'_> {
     pub(super) async fn change(&self, change: &RowChange, txn: &mut Transaction) -> Result<()> {
-        let table = txn.snapshot();
-        let target = change.alias.clone().unwrap_or(quoted(table.name()));
-        let Some(change) = addresses::following_moves(change, &target)? else {
-            return self.run_change(change, txn).await;
-        };
         // Reading the moves takes time for each row that has moved, so the first run does without.
-        let (binder, needs_moves) = self.translating(table.translator())?;
-        let start = txn.savepoint();
-        match binder.run_change(&change, txn).await {
-            Err(_) if needs_moves.load(Ordering::Relaxed) => {
+        let (current, start) = (Current::new(txn.snapshot().translator()), txn.savepoint());
+        match self.run_change(change, &current, txn).await {
+            Err(_) if current.needs_moves() => {
                 txn.roll_back_to(start);
-                let mut translator = table.translator();
+                let mut translator = txn.snapshot().translator();
                 translator.read_moves().await?;
-                self.translating(translator)?.0.run_change(&change, txn).await
+                self.run_change(change, &Current::new(translator), txn).await
             }
             outcome => outcome,
         }
     }
 
-    async fn run_change(&self, change: &RowChange, txn: &mut Transaction) -> Result<()> {
+    async fn run_change(&self, change: &RowChange, current: &Current, txn: &mut Transaction) -> Result<()> {
         let inserts = change.clauses.iter().any(|clause| clause.when == When::NotInTarget);
         let mut binder = self.aimed_at(txn, !inserts, change.evolve);
         for rows in binder.data.values_mut() {
             rows.fit_keys(&change.keys, &txn.snapshot())?;
         }
-        let lowered = binder.lower(change).await?;
+        let mut lowered = binder.lower(change).await?;
+        if lowered.names_addresses {
+            let follow = |plan| crate::stack::with_room(|| current.apply(plan).or_error());
+            (lowered.plan, lowered.source) = (follow(lowered.plan)?, lowered.source.map(follow).transpose()?);
+        }
         let streams = change.source.is_empty() && made_bytes(&lowered.plan) <= LONG_TEXT_BYTES;
         if streams && binder.change_row_wise(&lowered, change.evolve, txn).await? {
             return Ok(());
