@@ -261,6 +261,8 @@ def test_a_tensor_fits_a_column_of_its_own_shape_only(db):
     t.append(tensors(2, 3))
     with pytest.raises(tarsia.InvalidInput, match="does not fit"):
         t.append(tensors(3, 2))
+    with pytest.raises(tarsia.InvalidInput, match="does not fit"):
+        t.backfill("v", lambda rows: tensors(3, 2), inputs=[])
     assert t.count_rows() == 1
 
 

@@ -1,7 +1,9 @@
 //! Backfills by a Python function.
 
 use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{FieldRef, Fields};
 use pyo3::prelude::*;
+use tarsia::cast::check_extension;
 use tarsia::{Backfill, Error};
 use tarsia_sql::SqlTable;
 
@@ -22,7 +24,8 @@ pub(crate) struct Request<'py> {
 }
 
 impl Request<'_> {
-    pub fn bind(self, py: Python<'_>, table: &SqlTable) -> PyResult<Backfill> {
+    /// Also gives the outputs, as the table has them if it does.
+    pub fn bind(self, py: Python<'_>, table: &SqlTable) -> PyResult<(Backfill, Fields)> {
         let (mut spec, (outputs, _)) = (Backfill::new(&[], &[]), batches(&self.outputs)?);
         let typed = outputs.fields.iter().map(|field| {
             (field.name().clone(), Some(field.data_type().clone()).filter(|given| !given.is_null()))
@@ -30,25 +33,42 @@ impl Request<'_> {
         (spec.outputs, spec.inputs, spec.recompute) = (typed.collect(), self.inputs, self.recompute);
         spec.batch_rows = self.batch_size.unwrap_or(spec.batch_rows);
         spec.commit_rows = self.commit_rows.unwrap_or(spec.commit_rows);
-        run(py, table.bind_backfill(spec, self.filter.as_deref()))
+        let filter = self.filter;
+        run(py, async {
+            let spec = table.bind_backfill(spec, filter.as_deref()).await?;
+            let snapshot = table.handle()?.snapshot().await?;
+            let column = |output: &FieldRef| {
+                snapshot.column(output.name()).map_or_else(|_| output.clone(), Into::into)
+            };
+            Ok((spec, outputs.fields.iter().map(column).collect()))
+        })
     }
 }
 
 /// A Python function that takes [`Batches`], and returns a batch of the outputs.
 pub(crate) struct Function {
     function: Py<PyAny>,
+    /// The engine sees only arrays, so their extension types are checked against these here.
+    columns: Fields,
     /// The engine's errors cannot carry what the function raised.
     raised: Option<PyErr>,
 }
 
 impl Function {
-    pub fn new(function: Py<PyAny>) -> Self {
-        Self { function, raised: None }
+    pub fn new(function: Py<PyAny>, columns: Fields) -> Self {
+        Self { function, columns, raised: None }
     }
 
     pub fn call(&mut self, inputs: &RecordBatch) -> tarsia::Result<Vec<ArrayRef>> {
         match in_python(|py| batches(&self.function.bind(py).call1((Batches::from(inputs.clone()),))?)) {
-            Some(Ok((_, outputs))) => Ok(outputs[0].columns().to_vec()),
+            Some(Ok((schema, outputs))) => {
+                schema
+                    .fields
+                    .iter()
+                    .zip(&self.columns)
+                    .try_for_each(|(given, column)| check_extension(given, column))?;
+                Ok(outputs[0].columns().to_vec())
+            }
             failed => {
                 self.raised = failed.and_then(Result::err);
                 Err(Error::invalid("the backfill's function failed"))

@@ -131,7 +131,7 @@ pub(crate) struct BackfillJob(Owned<tarsia::BackfillJob>);
 impl BackfillJob {
     #[new]
     fn new(py: Python<'_>, table: &Table, request: Request<'_>, workers: usize) -> PyResult<Self> {
-        let (spec, table) = (request.bind(py, table.sql()?)?, table.sql()?.handle().or_raise()?);
+        let ((spec, _), table) = (request.bind(py, table.sql()?)?, table.sql()?.handle().or_raise()?);
         Ok(Self(Owned::new(tarsia::BackfillJob::new(table, spec, workers).or_raise()?)))
     }
 
@@ -162,18 +162,18 @@ impl BackfillJob {
 
 /// A [`tarsia::BackfillWorker`].
 #[pyclass(module = "tarsia._native")]
-pub(crate) struct BackfillWorker(Owned<tarsia::BackfillWorker>);
+pub(crate) struct BackfillWorker(Owned<tarsia::BackfillWorker>, arrow::datatypes::Fields);
 
 #[pymethods]
 impl BackfillWorker {
     #[new]
     fn new(py: Python<'_>, table: &Table, request: Request<'_>) -> PyResult<Self> {
-        let (spec, table) = (request.bind(py, table.sql()?)?, table.sql()?.handle().or_raise()?);
-        Ok(Self(Owned::new(tarsia::BackfillWorker::new(table, spec))))
+        let ((spec, columns), table) = (request.bind(py, table.sql()?)?, table.sql()?.handle().or_raise()?);
+        Ok(Self(Owned::new(tarsia::BackfillWorker::new(table, spec)), columns))
     }
 
     fn run(&mut self, py: Python<'_>, task: &[u8], function: Py<PyAny>) -> PyResult<Vec<u8>> {
-        let mut function = Function::new(function);
+        let mut function = Function::new(function, self.1.clone());
         let outcome = run(py, async {
             encode(&self.0.get_mut()?.run(decode(task)?, |inputs| function.call(inputs)).await?)
         });
