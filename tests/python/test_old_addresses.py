@@ -28,6 +28,15 @@ def values(table, column="a"):
         ("UPDATE m x SET a = 0 WHERE 0 = x._rowid", [0, 2, 4]),
         ("DELETE FROM m WHERE _rowid IN (0, 4294967296)", [4]),
         ("DELETE FROM m WHERE _rowid IN (@old)", [4]),
+        ("DELETE FROM m WHERE id IN (_rowid, 2)", [1, 4]),
+        (
+            "DELETE FROM m WHERE _rowid IN (SELECT _rowid FROM m EXCEPT SELECT r FROM s)",
+            [1, 2],
+        ),
+        (
+            "DELETE FROM m WHERE _rowid NOT IN (SELECT _rowid FROM m WHERE id = 4 UNION SELECT r FROM s)",
+            [1, 2, 4],
+        ),
         ("DELETE FROM m WHERE _rowid = -1", [1, 2, 4]),
         ("DELETE FROM m WHERE _rowid <> ALL (SELECT r FROM s)", [1, 2]),
         ("DELETE FROM m WHERE (_rowid, id) NOT IN ((0, 1), (4294967296, 2))", [1, 2]),

@@ -132,3 +132,7 @@ def test_numbered_rows_stay_in_the_windows_order(db):
     db.sql("CREATE TABLE many AS SELECT value AS id FROM range(200000)")
     rows = db.sql("SELECT row_number() OVER (ORDER BY id DESC) AS n FROM many")
     assert rows.to_arrow()["n"].to_pylist() == list(range(1, 200001))
+    rows = db.sql(
+        "SELECT row_number() OVER (ORDER BY id DESC) AS n FROM many QUALIFY n % 2 = 0"
+    )
+    assert rows.to_arrow()["n"].to_pylist() == list(range(2, 200001, 2))

@@ -146,11 +146,14 @@ impl ExprPlanner for Operators {
         let may_be_integer = |expr: &Expr| {
             expr.get_type(schema).map_or(true, |found| unpacked(&found).is_integer() || found.is_null())
         };
+        let is_whole = |expr: &Expr| {
+            may_be_integer(expr) || matches!(expr.get_type(schema), Ok(DataType::Decimal128(..=20, 0)))
+        };
         Ok(match raw.op {
             BinaryOperator::Divide if may_be_integer(&raw.left) && may_be_integer(&raw.right) => {
                 PlannerResult::Planned(cast(raw.left, DataType::Float64) / cast(raw.right, DataType::Float64))
             }
-            BinaryOperator::DuckIntegerDivide if may_be_integer(&raw.left) && may_be_integer(&raw.right) => {
+            BinaryOperator::DuckIntegerDivide if is_whole(&raw.left) && is_whole(&raw.right) => {
                 // The largest unsigned integer and a signed one are divided as decimals.
                 let quotient = raw.left / raw.right;
                 PlannerResult::Planned(match quotient.get_type(schema) {

@@ -12,7 +12,7 @@ use datafusion::logical_expr::planner::{
     ExprPlanner, PlannerResult, RawAggregateExpr, RawScalarExpr, RawWindowExpr,
 };
 use datafusion::logical_expr::type_coercion::functions::fields_with_udf;
-use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit, when};
 
 use crate::type_name;
 use crate::types::unpacked;
@@ -26,28 +26,31 @@ fn is_unsigned(function: &str) -> bool {
     matches!(function, "row_number" | "rank" | "dense_rank" | "ntile" | "approx_distinct" | "regr_count")
 }
 
-/// Gives the choices of COALESCE one type, if some are text. A literal such as `'0'` or `'9999-12-31'`
-/// takes that of the others, as does any text beside a timestamp. Otherwise they all become text.
+/// Gives the choices of COALESCE one type, if some are text. A constant such as `'0'` or `'9999-12-31'`
+/// takes that of another, as does any text beside a timestamp. Otherwise they all become text.
 fn meet_text(choices: &mut [Expr], schema: &DFSchema) {
-    let types: Vec<_> = choices
-        .iter()
-        .map(|it| it.get_type(schema).map_or(DataType::Null, |own| unpacked(&own).clone()))
-        .collect();
-    let mut others = types.iter().filter(|own| !own.is_string() && !own.is_null());
-    let is_time = |own: &&DataType| matches!(own, DataType::Timestamp(..));
-    let Some(other) = others.clone().find(is_time).or_else(|| others.next()) else { return };
-    let fits = |text: &Expr| match text.as_literal().map(ScalarValue::to_array) {
-        Some(Ok(text)) => tarsia::cast::assign(&text, other).is_ok(),
-        _ => is_time(&other),
-    };
-    if other.is_nested() || other.is_binary() || !types.iter().any(DataType::is_string) {
+    let type_of = |it: &Expr| it.get_type(schema).map_or(DataType::Null, |own| unpacked(&own).clone());
+    let types: Vec<_> = choices.iter().map(type_of).collect();
+    let others = || types.iter().filter(|own| !own.is_string() && !own.is_null());
+    if others().next().is_none() || others().any(|other| other.is_nested() || other.is_binary()) {
         return;
     }
-    let all_fit = choices.iter().zip(&types).all(|(choice, own)| !own.is_string() || fits(choice));
-    // A timestamp's own rule follows later, and knows the session's zone.
-    for (choice, own) in choices.iter_mut().zip(&types).filter(|_| !(all_fit && is_time(&other))) {
-        if own.is_string() == all_fit {
-            *choice = cast(std::mem::take(choice), if all_fit { other.clone() } else { DataType::Utf8 });
+    let has_time = others().any(|other| matches!(other, DataType::Timestamp(..)));
+    let fitting = |text: &Expr| match text.as_literal().map(ScalarValue::to_array) {
+        Some(Ok(text)) => others().find(|other| tarsia::cast::assign(&text, other).is_ok()),
+        _ => others().next().filter(|_| has_time || !text.any_column_refs()),
+    };
+    let all_fit =
+        choices.iter().zip(&types).all(|(choice, own)| !own.is_string() || fitting(choice).is_some());
+    for (choice, own) in choices.iter_mut().zip(&types) {
+        let wanted = match (all_fit, own.is_string()) {
+            // A timestamp's own rule follows later, and knows the session's zone.
+            (true, true) if !has_time => fitting(choice),
+            (false, false) => Some(&DataType::Utf8),
+            _ => None,
+        };
+        if let Some(wanted) = wanted {
+            *choice = cast(std::mem::take(choice), wanted.clone());
         }
     }
 }
@@ -95,6 +98,11 @@ impl ExprPlanner for Calls {
                 }
                 _ => return Ok(PlannerResult::Original(call)),
             },
+            // They compare by length, but a month has to stay one.
+            ("nullif", [value, other]) if matches!(value.get_type(schema), Ok(DataType::Interval(_))) => {
+                let null = ScalarValue::try_from(value.get_type(schema)?)?;
+                when(value.clone().eq(other.clone()), lit(null)).otherwise(value.clone())?
+            }
             (name @ ("coalesce" | "nullif" | "greatest" | "least"), values) => {
                 if name == "coalesce" {
                     meet_text(values, schema);

@@ -63,9 +63,8 @@ fn may_be_misread(from: &DataType, to: &DataType) -> bool {
         ) => may_be_misread(from.data_type(), to.data_type()),
         (T::Dictionary(_, from), _) => may_be_misread(from, to),
         (T::Struct(from), T::Struct(to)) => {
-            let pairs = || from.iter().zip(to);
-            pairs().all(|(own, place)| own.name() == place.name())
-                && pairs().any(|(own, place)| may_be_misread(own.data_type(), place.data_type()))
+            let mut pairs = from.iter().filter_map(|own| Some((own, to.find(own.name())?.1)));
+            pairs.any(|(own, place)| may_be_misread(own.data_type(), place.data_type()))
         }
         (_, T::Time32(_) | T::Time64(_) | T::Interval(_)) => from.is_string(),
         (_, T::Float16) => from.is_string() || from.is_numeric(),

@@ -49,6 +49,7 @@ impl ExprPlanner for Members {
         // DataFusion looks only constants up in a map.
         if let GetFieldAccess::ListIndex { key } = &access.field_access
             && key.any_column_refs()
+            && key.get_type(schema).is_ok_and(|own| own.is_integer() || !own.is_numeric())
             && matches!(access.expr.get_type(schema), Ok(DataType::Map(..)))
         {
             return Ok(PlannerResult::Planned(array_element(

@@ -8,6 +8,8 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{FetchType, LogicalPlan};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::output_requirements::OutputRequirementExec;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
@@ -78,8 +80,7 @@ impl PhysicalOptimizerRule for KeepWindowOrder {
         let kept = plan.transform_up(|node| match node.downcast_ref::<RepartitionExec>() {
             Some(dealer)
                 if matches!(dealer.partitioning(), Partitioning::RoundRobinBatch(_))
-                    && (dealer.input().is::<BoundedWindowAggExec>()
-                        || dealer.input().is::<WindowAggExec>()) =>
+                    && follows_window(dealer.input()) =>
             {
                 Ok(Transformed::yes(dealer.input().clone()))
             }
@@ -91,4 +92,11 @@ impl PhysicalOptimizerRule for KeepWindowOrder {
     fn schema_check(&self) -> bool {
         true
     }
+}
+
+fn follows_window(mut node: &Arc<dyn ExecutionPlan>) -> bool {
+    while node.is::<FilterExec>() || node.is::<ProjectionExec>() {
+        node = node.children()[0];
+    }
+    node.is::<BoundedWindowAggExec>() || node.is::<WindowAggExec>()
 }

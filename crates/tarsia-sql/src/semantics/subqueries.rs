@@ -1,5 +1,6 @@
 //! Correlated subqueries that DataFusion refuses, or turns into the wrong join.
 
+use std::ops::RangeFrom;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, UInt32Array};
@@ -74,10 +75,12 @@ impl AnalyzerRule for ComputedKeys {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let mut numbers = 0..;
         let rewritten = plan.transform_up_with_subqueries(|mut node| {
             if let LogicalPlan::Aggregate(groups) = &mut node
+                && groups.group_expr.is_empty()
                 && let LogicalPlan::Filter(rows) = &*groups.input
-                && let Some(keyed) = with_key_columns(rows)?
+                && let Some(keyed) = with_key_columns(rows, &mut numbers)?
             {
                 groups.input = Arc::new(keyed);
                 return Ok(Transformed::yes(node));
@@ -88,12 +91,13 @@ impl AnalyzerRule for ComputedKeys {
     }
 }
 
-fn with_key_columns(rows: &Filter) -> Result<Option<LogicalPlan>> {
+fn with_key_columns(rows: &Filter, numbers: &mut RangeFrom<usize>) -> Result<Option<LogicalPlan>> {
     if !rows.predicate.contains_outer() {
         return Ok(None);
     }
     let is_computed_key = |own: &Expr, other: &Expr| {
-        !matches!(own, Expr::Column(_))
+        let plain = if let Expr::Cast(cast) = own { &cast.expr } else { own };
+        !matches!(plain, Expr::Column(_))
             && (own.any_column_refs(), own.contains_outer()) == (true, false)
             && (other.any_column_refs(), other.contains_outer()) == (false, true)
     };
@@ -104,7 +108,7 @@ fn with_key_columns(rows: &Filter) -> Result<Option<LogicalPlan>> {
             std::mem::swap(left, right);
         }
         if is_computed_key(left, right) {
-            let name = format!("#key{}", rows.input.schema().fields().len() + keys.len());
+            let name = format!("#key{}", numbers.next().unwrap_or_default());
             keys.push(std::mem::replace(&mut **left, ident(&name)).alias(name));
         }
     }

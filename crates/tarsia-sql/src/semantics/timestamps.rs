@@ -84,6 +84,7 @@ impl AnalyzerRule for InSessionZone {
                     align(results.chain(it.else_expr.as_deref_mut()).collect(), schema, zone)
                 }
                 Expr::ScalarFunction(call) => match (call.func.name(), call.args.as_mut_slice()) {
+                    ("nvl2", [_, results @ ..]) => align(results.iter_mut().collect(), schema, zone),
                     ("to_date", [text]) if may_hold_offset(&type_of(text), &DataType::Date32, zone) => {
                         *text = cast(std::mem::take(text), DataType::Date32);
                         true

@@ -4,6 +4,7 @@ use arrow::datatypes::{DataType, IntervalUnit};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{
     BinaryExpr, Cast, Distinct, DistinctOn, Expr, ExprSchemable, LogicalPlan, Operator, TryCast,
 };
@@ -76,26 +77,33 @@ impl AnalyzerRule for FloatsAndKeys {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let plan = rewrite_expressions(plan, |mut expr, schema| {
             let mut changed = false;
-            let mut key = |key: &mut Expr| changed |= as_key(key, schema);
             // These compare bits.
+            let unsigned = |value: &mut Expr| without_negative_zero(value, schema);
             if matches!(expr, Expr::Case(_))
                 || matches!(&expr, Expr::ScalarFunction(call) if call.name() == "nullif")
             {
-                compared(&mut expr).into_iter().flatten().for_each(&mut key);
+                compared(&mut expr).into_iter().flatten().for_each(|value| changed |= unsigned(value));
             }
             match &mut expr {
+                Expr::WindowFunction(call) if call.params.distinct => {
+                    call.params.args.iter_mut().for_each(|value| changed |= unsigned(value))
+                }
+                // Its keys have to be among its arguments.
+                Expr::AggregateFunction(AggregateFunction { params, .. }) if params.distinct => {
+                    let keys = params.order_by.iter_mut().map(|order| &mut order.expr);
+                    keys.chain(&mut params.args).for_each(|value| changed |= unsigned(value))
+                }
+                _ => {}
+            }
+            let mut key = |key: &mut Expr| changed |= as_key(key, schema);
+            match &mut expr {
                 Expr::WindowFunction(call) => {
-                    if call.params.distinct {
-                        call.params.args.iter_mut().take(1).for_each(&mut key);
-                    }
                     call.params.partition_by.iter_mut().for_each(&mut key);
                     call.params.order_by.iter_mut().for_each(|order| key(&mut order.expr));
                 }
-                Expr::AggregateFunction(call) => {
+                Expr::AggregateFunction(call) if !call.params.distinct => {
                     call.params.order_by.iter_mut().for_each(|order| key(&mut order.expr));
-                    if call.params.distinct {
-                        call.params.args.iter_mut().for_each(&mut key);
-                    } else if matches!(call.func.name(), "sum" | "avg") {
+                    if matches!(call.func.name(), "sum" | "avg") {
                         // Its result is looked at instead.
                         return expr.map_children(|value| Ok(Form::UnsignedNan.take_off(value)));
                     }
@@ -152,10 +160,11 @@ fn as_computed(result: Expr) -> Expr {
 
 /// The call also keeps DataFusion from its shortcut for the top groups, which one NaN makes wrong.
 fn as_key(key: &mut Expr, schema: &DFSchema) -> bool {
-    match key.get_type(schema) {
-        Ok(float) if float.is_floating() => Form::UnsignedZero.put_on(key),
-        _ => by_length(vec![key], schema),
-    }
+    without_negative_zero(key, schema) || by_length(vec![key], schema)
+}
+
+fn without_negative_zero(value: &mut Expr, schema: &DFSchema) -> bool {
+    value.get_type(schema).is_ok_and(|own| own.is_floating()) && Form::UnsignedZero.put_on(value)
 }
 
 fn may_sign_nan(expr: &Expr, schema: &DFSchema) -> bool {

@@ -9,8 +9,8 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue, exec_err};
 use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use datafusion::logical_expr::{
-    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator,
-    ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
+    BinaryExpr, Cast, ColumnarValue, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator,
+    ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TryCast, Volatility, lit,
 };
 use tarsia::{ROW_ID, Translator};
 
@@ -29,7 +29,9 @@ pub(super) struct Current {
 
 fn is_address(value: &Expr, schema: &DFSchema) -> bool {
     match value {
-        Expr::Cast(cast) => is_address(&cast.expr, schema),
+        Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field }) => {
+            field.data_type().is_numeric() && is_address(expr, schema)
+        }
         Expr::Column(_) | Expr::OuterReferenceColumn(..) => {
             value.to_field(schema).is_ok_and(|(_, field)| field.metadata().contains_key(IS_ADDRESS))
         }
@@ -53,7 +55,17 @@ impl Current {
 
     /// Translates each value that a `_rowid` of the changed table is to equal.
     pub fn apply(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        rewrite_expressions(plan, |mut expr, schema| {
+        // EXCEPT and INTERSECT are joins on pairs of keys.
+        let plan = plan.transform_up_with_subqueries(|mut node| {
+            let mut changed = false;
+            if let LogicalPlan::Join(join) = &mut node {
+                for (left, right) in &mut join.on {
+                    changed |= self.meet((left, join.left.schema()), (right, join.right.schema()))?;
+                }
+            }
+            Ok(Transformed::new_transformed(node, changed))
+        })?;
+        rewrite_expressions(plan.data, |mut expr, schema| {
             let mut changed = false;
             let groups = match &mut expr {
                 Expr::BinaryExpr(BinaryExpr { op, .. }) | Expr::SetComparison(SetComparison { op, .. })
@@ -66,12 +78,9 @@ impl Current {
                     let rows = subquery.subquery.clone();
                     let mut items: Vec<_> = rows.schema().columns().into_iter().map(Expr::Column).collect();
                     for (place, (cell, item)) in cells(expr).iter_mut().zip(&mut items).enumerate() {
-                        match (is_address(cell, schema), is_address(item, rows.schema())) {
-                            (true, false) => *item = self.call(item)?.alias(format!("#address{place}")),
-                            (false, true) => *cell = self.call(cell)?,
-                            _ => continue,
+                        if self.meet((cell, schema), (item, rows.schema()))? {
+                            (*item, changed) = (item.clone().alias(format!("#address{place}")), true);
                         }
-                        changed = true;
                     }
                     if changed {
                         subquery.subquery = LogicalPlanBuilder::from(rows).project(items)?.build()?.into();
@@ -85,15 +94,31 @@ impl Current {
                 Expr::Between(_) => Vec::new(),
                 other => compared(other),
             };
-            for group in groups {
-                let (addresses, values): (Vec<_>, Vec<_>) =
-                    group.into_iter().partition(|operand| is_address(operand, schema));
-                for value in values.into_iter().filter(|_| !addresses.is_empty()) {
-                    (*value, changed) = (self.call(value)?, true);
+            for mut group in groups {
+                match group.as_mut_slice() {
+                    [left, right] => changed |= self.meet((left, schema), (right, schema))?,
+                    [subject, items @ ..] if is_address(subject, schema) => {
+                        items
+                            .iter_mut()
+                            .try_for_each(|item| self.call(item).map(|current| **item = current))?;
+                        changed = true;
+                    }
+                    _ => {}
                 }
             }
             Ok(Transformed::new_transformed(expr, changed))
         })
+    }
+
+    /// Translates each side if the other is an address. One that is, can have old ones from a UNION.
+    fn meet(&self, left: (&mut Expr, &DFSchema), right: (&mut Expr, &DFSchema)) -> Result<bool> {
+        let (is_left, is_right) = (is_address(left.0, left.1), is_address(right.0, right.1));
+        for (value, meets_address) in [(left.0, is_right), (right.0, is_left)] {
+            if meets_address {
+                *value = self.call(value)?;
+            }
+        }
+        Ok(is_left || is_right)
     }
 
     fn call(&self, value: &Expr) -> Result<Expr> {
