@@ -89,9 +89,8 @@ impl Careful {
     pub fn within_digits(value: Expr, own: &DataType, schema: &DFSchema) -> Result<Expr> {
         let unchecked = |operand| match operand {
             Expr::ScalarFunction(mut call)
-                if call.func.inner().is::<Self>()
-                    && matches!(call.args[0], Expr::BinaryExpr(_))
-                    && call.args[0].get_type(schema)?.is_decimal() =>
+                if let Some(Self { to, .. }) = call.func.inner().downcast_ref()
+                    && call.args[0].get_type(schema)? == *to =>
             {
                 Ok(Transformed::yes(call.args.remove(0)))
             }
