@@ -24,24 +24,24 @@ pub(crate) struct Request<'py> {
 }
 
 impl Request<'_> {
-    /// Also gives the outputs, as the table has them if it does.
-    pub fn bind(self, py: Python<'_>, table: &SqlTable) -> PyResult<(Backfill, Fields)> {
+    /// The outputs, as the table has them if it does.
+    pub fn columns(&self, py: Python<'_>, table: &SqlTable) -> PyResult<Fields> {
+        let (outputs, _) = batches(&self.outputs)?;
+        let snapshot = run(py, async { table.handle()?.snapshot().await })?;
+        let column =
+            |output: &FieldRef| snapshot.column(output.name()).map_or_else(|_| output.clone(), Into::into);
+        Ok(outputs.fields.iter().map(column).collect())
+    }
+
+    pub fn bind(&self, py: Python<'_>, table: &SqlTable) -> PyResult<Backfill> {
         let (mut spec, (outputs, _)) = (Backfill::new(&[], &[]), batches(&self.outputs)?);
         let typed = outputs.fields.iter().map(|field| {
             (field.name().clone(), Some(field.data_type().clone()).filter(|given| !given.is_null()))
         });
-        (spec.outputs, spec.inputs, spec.recompute) = (typed.collect(), self.inputs, self.recompute);
+        (spec.outputs, spec.inputs, spec.recompute) = (typed.collect(), self.inputs.clone(), self.recompute);
         spec.batch_rows = self.batch_size.unwrap_or(spec.batch_rows);
         spec.commit_rows = self.commit_rows.unwrap_or(spec.commit_rows);
-        let filter = self.filter;
-        run(py, async {
-            let spec = table.bind_backfill(spec, filter.as_deref()).await?;
-            let snapshot = table.handle()?.snapshot().await?;
-            let column = |output: &FieldRef| {
-                snapshot.column(output.name()).map_or_else(|_| output.clone(), Into::into)
-            };
-            Ok((spec, outputs.fields.iter().map(column).collect()))
-        })
+        run(py, table.bind_backfill(spec, self.filter.as_deref()))
     }
 }
 

@@ -131,7 +131,7 @@ pub(crate) struct BackfillJob(Owned<tarsia::BackfillJob>);
 impl BackfillJob {
     #[new]
     fn new(py: Python<'_>, table: &Table, request: Request<'_>, workers: usize) -> PyResult<Self> {
-        let ((spec, _), table) = (request.bind(py, table.sql()?)?, table.sql()?.handle().or_raise()?);
+        let (spec, table) = (request.bind(py, table.sql()?)?, table.sql()?.handle().or_raise()?);
         Ok(Self(Owned::new(tarsia::BackfillJob::new(table, spec, workers).or_raise()?)))
     }
 
@@ -168,8 +168,8 @@ pub(crate) struct BackfillWorker(Owned<tarsia::BackfillWorker>, arrow::datatypes
 impl BackfillWorker {
     #[new]
     fn new(py: Python<'_>, table: &Table, request: Request<'_>) -> PyResult<Self> {
-        let ((spec, columns), table) = (request.bind(py, table.sql()?)?, table.sql()?.handle().or_raise()?);
-        Ok(Self(Owned::new(tarsia::BackfillWorker::new(table, spec)), columns))
+        let (spec, handle) = (request.bind(py, table.sql()?)?, table.sql()?.handle().or_raise()?);
+        Ok(Self(Owned::new(tarsia::BackfillWorker::new(handle, spec)), request.columns(py, table.sql()?)?))
     }
 
     fn run(&mut self, py: Python<'_>, task: &[u8], function: Py<PyAny>) -> PyResult<Vec<u8>> {

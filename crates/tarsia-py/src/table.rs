@@ -142,8 +142,8 @@ impl Table {
     }
 
     fn backfill(&self, py: Python<'_>, request: Request<'_>, function: Py<PyAny>) -> PyResult<Written> {
-        let (spec, columns) = request.bind(py, self.sql()?)?;
-        let mut function = Function::new(function, columns);
+        let spec = request.bind(py, self.sql()?)?;
+        let mut function = Function::new(function, request.columns(py, self.sql()?)?);
         let table = self.sql()?.handle().or_raise()?;
         let outcome = run(py, table.backfill(&spec, |inputs| function.call(inputs)));
         function.explain(outcome).map(written)

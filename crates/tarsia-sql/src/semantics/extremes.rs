@@ -10,11 +10,11 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, Expr, ExprSchemable, LogicalPlan, Volatility, WindowFunctionDefinition,
-    create_udaf,
+    Accumulator, AggregateUDF, ExprSchemable, LogicalPlan, Volatility, create_udaf,
 };
 use datafusion::optimizer::AnalyzerRule;
 
+use super::rewrite::aggregate_call;
 use super::rewrite_expressions;
 
 /// Runs after type coercion.
@@ -28,15 +28,8 @@ impl AnalyzerRule for Extremes {
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         rewrite_expressions(plan, |mut expr, schema| {
-            let (function, args) = match &mut expr {
-                Expr::AggregateFunction(call) => (&mut call.func, &call.params.args),
-                Expr::WindowFunction(call) => match &mut call.fun {
-                    WindowFunctionDefinition::AggregateUDF(function) => (function, &call.params.args),
-                    WindowFunctionDefinition::WindowUDF(_) => return Ok(Transformed::no(expr)),
-                },
-                _ => return Ok(Transformed::no(expr)),
-            };
-            if let ("min" | "max", [value]) = (function.name(), args.as_slice())
+            if let Some((function, [value])) = aggregate_call(&mut expr)
+                && matches!(function.name(), "min" | "max")
                 && let Ok(given) = value.get_type(schema)
                 && has_struct(&given)
             {

@@ -6,12 +6,12 @@ use arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::expr::WindowFunctionDefinition;
 use datafusion::logical_expr::{AggregateUDF, BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator};
 use datafusion::optimizer::AnalyzerRule;
 
 use super::casts::Careful;
 use super::checked::Checked;
+use super::rewrite::aggregate_call;
 use super::rewrite_expressions;
 use super::sums::CheckedSum;
 
@@ -52,20 +52,11 @@ impl AnalyzerRule for CheckOverflow {
                     let zero = Expr::Literal(ScalarValue::new_zero(&value.get_type(schema)?)?, None);
                     Transformed::yes(Checked::call(Operator::Minus, zero, *value))
                 }
-                Expr::AggregateFunction(mut call) => {
-                    let changed = check_sum(&mut call.func, &call.params.args, schema);
-                    Transformed::new_transformed(Expr::AggregateFunction(call), changed)
+                mut other => {
+                    let changed = aggregate_call(&mut other)
+                        .is_some_and(|(function, args)| check_sum(function, args, schema));
+                    Transformed::new_transformed(other, changed)
                 }
-                Expr::WindowFunction(mut call) => {
-                    let changed = match &mut call.fun {
-                        WindowFunctionDefinition::AggregateUDF(function) => {
-                            check_sum(function, &call.params.args, schema)
-                        }
-                        WindowFunctionDefinition::WindowUDF(_) => false,
-                    };
-                    Transformed::new_transformed(Expr::WindowFunction(call), changed)
-                }
-                other => Transformed::no(other),
             })
         })
     }

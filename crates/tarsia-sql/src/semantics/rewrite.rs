@@ -1,10 +1,12 @@
 //! Rewriting a plan's expressions.
 
+use std::sync::Arc;
+
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan};
+use datafusion::logical_expr::{AggregateUDF, BinaryExpr, Expr, LogicalPlan, WindowFunctionDefinition};
 
 /// The cells of a row such as `(a, b)`. Any other value is its own only cell.
 pub(crate) fn cells(value: &mut Expr) -> &mut [Expr] {
@@ -40,6 +42,18 @@ pub(crate) fn compared(expr: &mut Expr) -> Vec<Vec<&mut Expr>> {
             _ => Vec::new(),
         },
         _ => Vec::new(),
+    }
+}
+
+/// The function and the arguments of an aggregate, whether or not it has a window.
+pub(super) fn aggregate_call(expr: &mut Expr) -> Option<(&mut Arc<AggregateUDF>, &[Expr])> {
+    match expr {
+        Expr::AggregateFunction(call) => Some((&mut call.func, &call.params.args)),
+        Expr::WindowFunction(call) => match &mut call.fun {
+            WindowFunctionDefinition::AggregateUDF(function) => Some((function, &call.params.args)),
+            WindowFunctionDefinition::WindowUDF(_) => None,
+        },
+        _ => None,
     }
 }
 
