@@ -147,6 +147,25 @@ def test_a_row_that_left_its_frame_has_no_effect(engines, call, frame):
 
 
 @pytest.mark.parametrize(
+    "unique", ["SELECT DISTINCT d AS g FROM r", "SELECT d AS g FROM r GROUP BY d"]
+)
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT g, n, count(*) AS rows {} ORDER BY g, n DESC",
+        "SELECT g, count(*) FROM (SELECT g, n, count(*) AS rows {}) GROUP BY g, rows",
+        "SELECT g, count(*), max(rows) FROM (SELECT g, n, count(*) AS rows {}) GROUP BY g",
+        "WITH c AS (SELECT g, n {}) SELECT g, count(*) FROM c GROUP BY g",
+        "SELECT DISTINCT g FROM (SELECT g, n {})",
+        "SELECT g, count(*) OVER (ORDER BY g) FROM (SELECT g, n {})",
+        "SELECT k FROM z LEFT JOIN (SELECT g, n {}) ON g = k",
+    ],
+)
+def test_a_unique_column_is_no_key_of_a_later_grouping(engines, query, unique):
+    check(engines, query.format(f"FROM ({unique}) JOIN r ON d = g GROUP BY g, n"))
+
+
+@pytest.mark.parametrize(
     "query",
     [
         "SELECT array_agg(id) OVER (ORDER BY id), row_number() OVER (ORDER BY id DESC) FROM r",
@@ -198,6 +217,12 @@ def test_a_row_that_left_its_frame_has_no_effect(engines, call, frame):
         "SELECT x * 2, id + 1, count(*) FROM x GROUP BY ROLLUP (x * 2, id + 1)",
         "SELECT k, w FROM z, LATERAL (SELECT DISTINCT w FROM s WHERE s.k = z.k AND z.k > 1) l",
         "SELECT k, w FROM z, LATERAL (SELECT DISTINCT w FROM s WHERE s.k = z.k) l",
+        "SELECT k, w FROM z, LATERAL (SELECT DISTINCT w FROM s WHERE s.k >= z.k) l",
+        "SELECT DATE '9999-12-31' UNION ALL SELECT ts FROM spans",
+        "SELECT round(x, 400), round(x, -400), trunc(x, 400) FROM x WHERE x BETWEEN 1 AND 9",
+        "SELECT x FROM (VALUES (9007199254740992), (9007199254740993)) v(x) WHERE x IN (9007199254740993, 1.5)",
+        "SELECT -id AS id, n FROM r ORDER BY r.id DESC LIMIT 3",
+        "SELECT k, max(w) AS w FROM s GROUP BY k HAVING w > 10 AND min(w) < 11",
         "SELECT DATE '9999-12-31' IN (SELECT ts FROM spans), ts IN (SELECT DATE '9999-12-31') FROM spans",
     ],
 )

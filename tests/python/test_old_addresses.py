@@ -37,6 +37,21 @@ def values(table, column="a"):
             "DELETE FROM m WHERE _rowid NOT IN (SELECT _rowid FROM m WHERE id = 4 UNION SELECT r FROM s)",
             [1, 2, 4],
         ),
+        (
+            "DELETE FROM m WHERE NOT EXISTS (SELECT 1 FROM s WHERE r IN (m._rowid, 77))",
+            [1, 2],
+        ),
+        ("DELETE FROM m WHERE 0 NOT IN (_rowid, 77)", [1]),
+        (
+            "UPDATE m SET a = CASE 0 WHEN 77 THEN 7 WHEN _rowid THEN 10 END",
+            [10, None, None],
+        ),
+        (
+            """DELETE FROM m WHERE _rowid IN (SELECT r FROM
+            (SELECT _rowid AS r FROM m UNION ALL SELECT r FROM s) GROUP BY r HAVING count(*) = 1)""",
+            [1, 2],
+        ),
+        ("DELETE FROM m WHERE _rowid > (SELECT min(_rowid) FROM m)", [1]),
         ("DELETE FROM m WHERE _rowid = -1", [1, 2, 4]),
         ("DELETE FROM m WHERE _rowid <> ALL (SELECT r FROM s)", [1, 2]),
         ("DELETE FROM m WHERE (_rowid, id) NOT IN ((0, 1), (4294967296, 2))", [1, 2]),
@@ -64,6 +79,30 @@ def values(table, column="a"):
 def test_a_statement_follows_the_rows(db, moved, statement, expected):
     db.sql(statement, {"old": [0, 2**32]})
     assert values(moved) == expected
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        "_rowid > 0",
+        "_rowid NOT BETWEEN 0 AND 4294967296",
+        "_rowid > ALL (SELECT r FROM s)",
+        "(SELECT min(r) FROM s) < _rowid",
+    ],
+)
+def test_a_range_that_ends_at_a_moved_row_is_an_error(db, moved, test):
+    with pytest.raises(
+        tarsia.InvalidInput, match="ends at a row that OPTIMIZE has moved"
+    ):
+        db.sql(f"DELETE FROM m WHERE {test}")
+    assert values(moved) == [1, 2, 4]
+
+
+def test_a_restore_follows_the_rows(db, moved):
+    before = moved.version
+    db.sql(f"""UPDATE m SET a = 0;
+        RESTORE TABLE m COLUMNS (a) TO VERSION AS OF {before} WHERE _rowid <> 0""")
+    assert values(moved) == [0, 2, 4]
 
 
 def test_new_columns_follow_the_rows(moved):

@@ -131,8 +131,5 @@ fn keeps_order(plan: &LogicalPlan) -> bool {
                 | P::EmptyRelation(_)
         )
     };
-    plan.apply_with_subqueries(|node| {
-        Ok(if passes_along(node) { TreeNodeRecursion::Continue } else { TreeNodeRecursion::Stop })
-    })
-    .is_ok_and(|walk| walk == TreeNodeRecursion::Continue)
+    !crate::semantics::any_node(plan, |node| !passes_along(node))
 }

@@ -133,7 +133,7 @@ fn check_empty(array: &ArrayRef, to: &DataType) -> Result<()> {
 }
 
 /// Fits a value that a column is compared with. Rounding it would change which rows pass.
-pub(crate) fn comparable(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+pub fn comparable(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     use DataType as T;
     let from = array.data_type();
     let exact = match *to {

@@ -185,6 +185,10 @@ impl Binder<'_> {
         function.is_some_and(|function| function.signature().volatility == Volatility::Volatile)
     }
 
+    pub fn is_aggregate(&self, expr: &Expr) -> bool {
+        matches!(expr, Expr::Function(call) if self.state.aggregate_functions().contains_key(&call.name.to_string().to_lowercase()))
+    }
+
     /// Puts a parameter's value where DataFusion takes only a literal.
     fn write_out(&self, expr: &mut Expr) -> Result<()> {
         if !matches!(expr, Expr::Value(_)) && expr.to_string().contains('@') {

@@ -35,7 +35,7 @@ pub(crate) use values::exact_literal;
 use crate::error::{OrError, from_datafusion, missing_column};
 use crate::files::FileReader;
 use crate::names::suggestion;
-use crate::semantics::rewrite_expressions;
+use crate::semantics::{ForgetfulRelations, rewrite_expressions};
 use crate::{Parameters, Query, Session, Source};
 
 /// Everything that the names in one statement can refer to.
@@ -160,7 +160,11 @@ impl<'a> Binder<'a> {
         let catalog = catalog::Catalog {
             binder: self,
             tables,
-            relations: vec![relations.clone(), Arc::new(using::UsingJoins::default())],
+            relations: vec![
+                relations.clone(),
+                Arc::new(using::UsingJoins::default()),
+                Arc::new(ForgetfulRelations::default()),
+            ],
         };
         let plan =
             catalog.planner().sql_statement_to_plan(ast::Statement::Query(query)).map_err(|error| {

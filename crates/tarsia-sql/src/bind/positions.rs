@@ -1,9 +1,15 @@
 //! References to the items of a SELECT that DataFusion takes for something else.
 
+use std::ops::ControlFlow;
+
 use datafusion::sql::sqlparser::ast::{
-    Distinct, Expr, GroupByExpr, OrderBy, OrderByKind, Query, Select, SelectItem, SetExpr, Value,
+    Distinct, Expr, GroupByExpr, Ident, OrderBy, OrderByKind, Query, Select, SelectItem, SetExpr,
+    TableFactor, Value, Visit, VisitMut, VisitorMut, visit_expressions,
 };
 use tarsia::{Error, Result};
+
+use crate::names::same_name;
+use crate::syntax::{alone, is_subquery, parse_query, quoted};
 
 /// Puts the item in place of its number in `DISTINCT ON (1)` and `ROLLUP (1)`, where it would be a constant.
 pub(super) fn resolve(select: &mut Select) -> Result<()> {
@@ -50,5 +56,96 @@ pub(super) fn sort_by_aliases(query: &mut Query) {
                 key.expr = Expr::Identifier(alias);
             }
         }
+    }
+}
+
+fn aliased<'a>(items: &'a [SelectItem], name: &Ident) -> Option<&'a Expr> {
+    items.iter().find_map(|item| match item {
+        SelectItem::ExprWithAlias { expr, alias } if same_name(&alias.value, &name.value) => Some(expr),
+        _ => None,
+    })
+}
+
+fn any_expr(tree: &impl Visit, test: impl Fn(&Expr) -> bool) -> bool {
+    visit_expressions(
+        tree,
+        |expr| if test(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) },
+    )
+    .is_break()
+}
+
+/// DataFusion cannot have `t.id` beside an alias `id`, as in `SELECT -id AS id … ORDER BY t.id`.
+/// Such a key becomes one more item, which a query around this one leaves out.
+pub(super) fn sort_by_shadowed_columns(query: &mut Query) -> Result<()> {
+    let (SetExpr::Select(select), Some(OrderBy { kind: OrderByKind::Expressions(keys), .. })) =
+        (&mut *query.body, &mut query.order_by)
+    else {
+        return Ok(());
+    };
+    let mut hidden = Vec::new();
+    for key in keys.iter_mut().filter(|_| select.distinct.is_none()) {
+        let is_shadowed = |part: &Expr| {
+            matches!(part, Expr::CompoundIdentifier(path)
+            if path.len() == 2 && aliased(&select.projection, &path[1]).is_some_and(|item| item != part))
+        };
+        if any_expr(&key.expr, is_shadowed) {
+            let alias = quoted(&format!("#key{}", hidden.len()));
+            hidden.push(alias.to_string());
+            let expr = std::mem::replace(&mut key.expr, Expr::Identifier(alias.clone()));
+            select.projection.push(SelectItem::ExprWithAlias { expr, alias });
+        }
+    }
+    if !hidden.is_empty() {
+        let subquery =
+            std::mem::replace(query, *parse_query(&format!("SELECT * EXCEPT ({})", hidden.join(", ")))?)
+                .into();
+        if let SetExpr::Select(around) = &mut *query.body {
+            around.from =
+                vec![alone(TableFactor::Derived { lateral: false, subquery, alias: None, sample: None })];
+        }
+    }
+    Ok(())
+}
+
+/// In `SELECT sum(x) AS x … HAVING x > 1`, DataFusion would look for the column, which is no key.
+pub(super) fn having_aliases(select: &mut Select, is_aggregate: impl Fn(&Expr) -> bool) {
+    struct Aliases<'a, F> {
+        items: &'a [SelectItem],
+        keys: &'a [Expr],
+        is_aggregate: F,
+        /// How many aggregates and subqueries are open. In those, a name is a column's.
+        depth: usize,
+    }
+    impl<F: Fn(&Expr) -> bool> VisitorMut for Aliases<'_, F> {
+        type Break = ();
+
+        fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+            self.depth += usize::from(is_subquery(expr) || (self.is_aggregate)(expr));
+            ControlFlow::Continue(())
+        }
+
+        fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+            self.depth -= usize::from(is_subquery(expr) || (self.is_aggregate)(expr));
+            if let (Expr::Identifier(name), 0) = (&*expr, self.depth)
+                && let Some(item) = aliased(self.items, name)
+                && any_expr(item, &self.is_aggregate)
+                && !self.keys.iter().any(|key| any_expr(key, |part| names(part, name)))
+            {
+                *expr = Expr::Nested(Box::new(item.clone()));
+            }
+            ControlFlow::Continue(())
+        }
+    }
+    if let (Some(test), GroupByExpr::Expressions(keys, _)) = (&mut select.having, &select.group_by) {
+        let _ =
+            VisitMut::visit(test, &mut Aliases { items: &select.projection, keys, is_aggregate, depth: 0 });
+    }
+}
+
+fn names(expr: &Expr, column: &Ident) -> bool {
+    match expr {
+        Expr::Identifier(name) => same_name(&name.value, &column.value),
+        Expr::CompoundIdentifier(path) => path.iter().any(|name| same_name(&name.value, &column.value)),
+        _ => false,
     }
 }

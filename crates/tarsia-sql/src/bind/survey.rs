@@ -146,6 +146,7 @@ impl VisitorMut for Surveyor<'_> {
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         balance::unions(&mut query.body);
         positions::sort_by_aliases(query);
+        flow(positions::sort_by_shadowed_columns(query))?;
         let ctes = query.with.iter().flat_map(|with| with.cte_tables.iter().map(|cte| (with.recursive, cte)));
         let ctes = ctes.map(|(recursive, cte)| Cte {
             name: cte.alias.name.value.to_lowercase(),
@@ -219,8 +220,9 @@ impl VisitorMut for Surveyor<'_> {
         ]))
     }
 
-    fn post_visit_select(&mut self, _: &mut Select) -> ControlFlow<Error> {
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         self.conditions.pop();
+        positions::having_aliases(select, |expr| self.binder.is_aggregate(expr));
         ControlFlow::Continue(())
     }
 

@@ -16,9 +16,10 @@ use datafusion::sql::sqlparser::ast::{self, UnaryOperator, Value, visit_expressi
 use tarsia::{Error, Filter, Result, Snapshot, Version};
 
 use super::catalog::Catalog;
-use super::{Binder, TARGET, Target};
+use super::{Binder, Bound, TARGET, Target};
 use crate::error::OrError;
 use crate::provider::to_filter;
+use crate::semantics::has_subquery;
 use crate::syntax::{AsOf, alone, quoted, select, table_factor};
 use crate::types::unpacked;
 
@@ -43,16 +44,6 @@ pub(crate) struct RowWise {
     pub values: Vec<Expr>,
     pub filter: Filter,
     pub schema: DFSchemaRef,
-}
-
-fn has_subquery(expr: &Expr) -> bool {
-    expr.exists(|expr| {
-        Ok(matches!(
-            expr,
-            Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_) | Expr::SetComparison(_)
-        ))
-    })
-    .unwrap_or(true)
 }
 
 /// Whether an expression's value follows from its row alone.
@@ -238,13 +229,23 @@ impl Binder<'_> {
 
     /// A condition on the rows of a table, as the engine takes it.
     pub async fn filter(&self, table: &Snapshot, condition: Option<&ast::Expr>) -> Result<Filter> {
+        self.adapted_filter(table, condition, async |bound| Ok(bound.plan)).await
+    }
+
+    /// The same, from the plan that `adapt` makes of the condition's query.
+    pub async fn adapted_filter<F: Future<Output = Result<LogicalPlan>>>(
+        &self,
+        table: &Snapshot,
+        condition: Option<&ast::Expr>,
+        adapt: impl FnOnce(Bound) -> F,
+    ) -> Result<Filter> {
         let Some(condition) = condition else { return Ok(Filter::ALL) };
         let binder = Self {
             target: Some(Target { rows: table.clone(), whole: table.clone(), evolve: false }),
             ..self.clone()
         };
         let from = vec![alone(table_factor(TARGET, Some(quoted(table.name()))))];
-        let plan = binder.bind(select(Vec::new(), from, Some(condition.clone()))?).await?.plan;
+        let plan = adapt(binder.bind(select(Vec::new(), from, Some(condition.clone()))?).await?).await?;
         let row_wise = binder.row_wise(&plan, table)?;
         row_wise
             .map(|row_wise| row_wise.filter)

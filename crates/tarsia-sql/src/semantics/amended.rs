@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array};
+use arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array};
 use arrow::compute::cast as cast_array;
-use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::{DataType, FieldRef, Float64Type, Int64Type};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::{Result, ScalarValue, exec_err};
@@ -133,8 +132,7 @@ impl ScalarUDFImpl for Amended {
             }
             (Amendment::StaysFinite, [number, _]) if number.data_type().is_floating() => {
                 let (args, rounded) = (call.args.clone(), self.original.invoke_with_args(call)?);
-                let both = ColumnarValue::values_to_arrays(&[args[0].clone(), rounded])?;
-                return value_of(finite_or_given(&both[0], &both[1])?, args.iter().all(is_constant));
+                return value_of(finite(&args[0], &args[1], rounded)?, args.iter().all(is_constant));
             }
             // A duration's format is a word.
             (Amendment::ChecksPattern, [time, patterns])
@@ -148,11 +146,24 @@ impl ScalarUDFImpl for Amended {
     }
 }
 
-/// A float that is too large to scale has no digits to round off.
-fn finite_or_given(given: &ArrayRef, rounded: &ArrayRef) -> Result<ArrayRef> {
-    let doubles = cast_array(rounded, &DataType::Float64)?;
-    let overflowed = BooleanArray::from_unary(doubles.as_primitive::<Float64Type>(), f64::is_infinite);
-    Ok(zip(&overflowed, &cast_array(given, rounded.data_type())?, rounded)?)
+/// A float that is too large to scale has no digits to round off, unless the places leave none at all.
+fn finite(given: &ColumnarValue, places: &ColumnarValue, rounded: ColumnarValue) -> Result<ArrayRef> {
+    let doubles = |values: &ArrayRef| {
+        Result::<_>::Ok(cast_array(values, &DataType::Float64)?.as_primitive::<Float64Type>().clone())
+    };
+    let rounded = array_of(&rounded)?;
+    let (results, rows) = (doubles(&rounded)?, rounded.len());
+    if results.values().iter().all(|result| result.is_finite()) {
+        return Ok(rounded);
+    }
+    let (given, places) = (doubles(&given.to_array(rows)?)?, doubles(&places.to_array(rows)?)?);
+    let mended = |((result, given), places): ((Option<f64>, Option<f64>), Option<f64>)| match result? {
+        result if result.is_finite() => Some(result),
+        result if result.is_nan() && given?.is_finite() && places? < 0.0 => Some(0.0),
+        _ => given,
+    };
+    let mended: Float64Array = results.iter().zip(&given).zip(&places).map(mended).collect();
+    Ok(cast_array(&mended, rounded.data_type())?)
 }
 
 fn from_front(texts: &ColumnarValue, starts: &ColumnarValue, rows: usize) -> Result<ColumnarValue> {

@@ -38,7 +38,8 @@ fn meet_text(choices: &mut [Expr], schema: &DFSchema) {
     let has_time = others().any(|other| matches!(other, DataType::Timestamp(..)));
     let fitting = |text: &Expr| match text.as_literal().map(ScalarValue::to_array) {
         Some(Ok(text)) => others().find(|other| tarsia::cast::assign(&text, other).is_ok()),
-        _ => others().next().filter(|_| has_time || !text.any_column_refs()),
+        // A parameter has no value yet.
+        _ => others().next().filter(|_| has_time || matches!(text, Expr::ScalarVariable(..))),
     };
     let all_fit =
         choices.iter().zip(&types).all(|(choice, own)| !own.is_string() || fitting(choice).is_some());

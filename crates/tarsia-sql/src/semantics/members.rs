@@ -49,8 +49,10 @@ impl ExprPlanner for Members {
         // DataFusion looks only constants up in a map.
         if let GetFieldAccess::ListIndex { key } = &access.field_access
             && key.any_column_refs()
-            && key.get_type(schema).is_ok_and(|own| own.is_integer() || !own.is_numeric())
-            && matches!(access.expr.get_type(schema), Ok(DataType::Map(..)))
+            && let Ok(DataType::Map(entries, _)) = access.expr.get_type(schema)
+            && let (Ok(given), DataType::Struct(entry)) = (key.get_type(schema), entries.data_type())
+            // The lookup would round any other number.
+            && (given.is_integer() || !given.is_numeric() || given == *entry[0].data_type())
         {
             return Ok(PlannerResult::Planned(array_element(
                 map_extract(access.expr, *key.clone()),

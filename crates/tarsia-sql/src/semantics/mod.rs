@@ -8,6 +8,8 @@ mod canonical;
 mod casts;
 mod checked;
 mod conditions;
+mod correlated;
+mod dependencies;
 mod extremes;
 mod frames;
 mod functions;
@@ -18,7 +20,6 @@ mod order;
 mod overflow;
 mod patterns;
 mod rewrite;
-mod subqueries;
 mod sums;
 mod timestamps;
 mod types;
@@ -32,8 +33,11 @@ use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefau
 use datafusion::optimizer::{Analyzer, Optimizer};
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
+pub(crate) use dependencies::ForgetfulRelations;
 pub(crate) use order::has_inner_order;
-pub(crate) use rewrite::{cells, compared, rewrite_expressions};
+pub(crate) use rewrite::{
+    any_node, cells, columns, compared, has_subquery, in_any, rewrite_expressions, rewrite_unions,
+};
 pub(crate) use timestamps::{assign, session_zone};
 pub(crate) use types::Types;
 
@@ -65,7 +69,6 @@ pub(crate) fn default_state() -> SessionState {
         let mut rules = Analyzer::new().rules;
         rules.insert(0, Arc::new(canonical::Spans));
         rules.insert(0, Arc::new(timestamps::InSessionZone));
-        rules.insert(0, Arc::new(subqueries::Lookups));
         rules.insert(0, Arc::new(operands::Operands));
         rules.insert(0, Arc::new(windows::Offsets));
         rules.push(Arc::new(casts::Casts));
@@ -76,11 +79,11 @@ pub(crate) fn default_state() -> SessionState {
         rules.push(Arc::new(extremes::Extremes));
         rules.push(Arc::new(frames::Frames));
         rules.push(Arc::new(canonical::FloatsAndKeys));
-        rules.push(Arc::new(subqueries::ComputedKeys));
+        rules.push(Arc::new(correlated::Correlated));
         let mut logical_rules = Vec::new();
         for rule in Optimizer::new().rules {
             let deepens = rule.name() == "push_down_filter";
-            logical_rules.push(rule);
+            logical_rules.push(dependencies::forgetful(rule));
             logical_rules.extend(deepens.then(|| Arc::new(conditions::Rebalance) as _));
         }
         let builder = SessionStateBuilder::new().with_config(config).with_default_features();

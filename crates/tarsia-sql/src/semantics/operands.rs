@@ -5,10 +5,11 @@ use arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
+use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, TryCast, lit};
 use datafusion::optimizer::AnalyzerRule;
 
-use super::rewrite::compared;
+use super::rewrite::{compared, in_any};
 use super::rewrite_expressions;
 use crate::type_name;
 
@@ -46,9 +47,25 @@ impl AnalyzerRule for Operands {
                 _ => {}
             }
             compared(&mut expr).iter().try_for_each(|group| check_comparable(group, schema))?;
-            Ok(Transformed::new_transformed(expr, changed))
+            match expr {
+                Expr::InList(among) if has_both_kinds(&among, schema) => {
+                    let is_float = |item: &Expr| item.get_type(schema).is_ok_and(|own| own.is_floating());
+                    let (floats, others) = among.list.iter().cloned().partition(is_float);
+                    Ok(Transformed::yes(in_any(&among, [floats, others])))
+                }
+                other => Ok(Transformed::new_transformed(other, changed)),
+            }
         })
     }
+}
+
+/// Whether one float in the list would have its integers rounded, and the subject with them.
+fn has_both_kinds(among: &InList, schema: &DFSchema) -> bool {
+    let mut types = among.list.iter().filter_map(|item| item.get_type(schema).ok());
+    matches!(among.expr.get_type(schema), Ok(DataType::Int64 | DataType::UInt64))
+        && types.clone().any(|own| own.is_floating())
+        && types.any(|own| own.is_integer())
+        && !among.expr.is_volatile()
 }
 
 fn check_not_ticks(value: &Expr, wanted: &DataType, schema: &DFSchema) -> Result<()> {

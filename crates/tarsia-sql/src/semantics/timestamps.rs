@@ -18,7 +18,7 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 
 use super::rewrite::compared;
-use super::rewrite_expressions;
+use super::{rewrite_expressions, rewrite_unions};
 use crate::error::OrError;
 
 /// The name of a cast's field if the statement chose the zone, as AT TIME ZONE does.
@@ -40,6 +40,7 @@ impl AnalyzerRule for InSessionZone {
 
     fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
         let zone = session_zone(config);
+        let plan = rewrite_unions(plan, |values| Ok(align_each(values, zone)))?;
         rewrite_expressions(plan, |mut expr, schema| {
             let type_of = |expr: &Expr| expr.get_type(schema).unwrap_or(DataType::Null);
             let mut changed = false;
@@ -179,12 +180,16 @@ fn rezone(time: &mut Expr, schema: &DFSchema, zone: &str) -> bool {
 
 /// Gives the operands the type of the one that says most: a zone, a time of day, or finer digits.
 fn align(operands: Vec<&mut Expr>, schema: &DFSchema, zone: &str) -> bool {
+    align_each(operands.into_iter().map(|operand| (operand, schema)).collect(), zone)
+}
+
+fn align_each(operands: Vec<(&mut Expr, &DFSchema)>, zone: &str) -> bool {
     let rank = |given: &DataType| match given {
         DataType::Timestamp(unit, zone) => Some((zone.is_some(), *unit)),
         DataType::Time32(unit) | DataType::Time64(unit) => Some((false, *unit)),
         _ => None,
     };
-    let types: Vec<_> = operands.iter().rev().filter_map(|it| it.get_type(schema).ok()).collect();
+    let types: Vec<_> = operands.iter().rev().filter_map(|(it, schema)| it.get_type(*schema).ok()).collect();
     let leader = match types.iter().filter(|given| rank(given).is_some()).max_by_key(|given| rank(given)) {
         // Text can have more digits.
         Some(DataType::Time32(_)) if types.iter().any(DataType::is_string) => {
@@ -193,7 +198,9 @@ fn align(operands: Vec<&mut Expr>, schema: &DFSchema, zone: &str) -> bool {
         Some(leader) => leader,
         None => return false,
     };
-    operands.into_iter().fold(false, |changed, it| changed | adapt(it, schema, || leader.clone(), zone))
+    operands
+        .into_iter()
+        .fold(false, |changed, (it, schema)| changed | adapt(it, schema, || leader.clone(), zone))
 }
 
 /// Gives a value the type of the timestamp or time that it meets.

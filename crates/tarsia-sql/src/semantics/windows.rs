@@ -100,6 +100,14 @@ fn check_shift(args: &[Expr], schema: &DFSchema) -> Result<()> {
             let fitted = tarsia::cast::assign(&default.to_array()?, &own);
             fitted.map(drop).map_err(|error| to_datafusion(error.context("the default of LAG or LEAD")))
         }
+        [value, _, default]
+            if value.get_type(schema)?.is_integer() && {
+                let given = default.get_type(schema)?;
+                given.is_numeric() && !given.is_integer()
+            } =>
+        {
+            plan_err!("the default of LAG or LEAD over integers has to be an integer: cast one of them")
+        }
         _ => Ok(()),
     }
 }

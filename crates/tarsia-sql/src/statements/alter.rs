@@ -3,8 +3,9 @@
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr};
 use tarsia::{Error, Result, Snapshot, Transaction, Value};
 
-use crate::bind::Binder;
 use crate::bind::generated::generation;
+use crate::bind::{Binder, exact_literal};
+use crate::error::OrError;
 use crate::syntax::{Alter, PartitionValues, all_of, conjuncts};
 use crate::types::unpacked;
 
@@ -100,7 +101,20 @@ impl Binder<'_> {
         let cast = |(name, value): (&String, &Expr)| {
             let mut value = value.clone();
             self.keep_as_typed(&mut value, table, name)?;
-            Ok((name.clone(), Value(self.assigned(&value, &table.column(name)?)?)))
+            let column = table.column(name)?;
+            let fitted = self.assigned(&value, &column)?;
+            if column.data_type().is_decimal() {
+                // Rounded, it would name another partition.
+                let exact = self.constant(&exact_literal(value.clone(), column.data_type()))?;
+                tarsia::cast::comparable(&exact.to_array().or_error()?, column.data_type()).map_err(
+                    |_| {
+                        Error::invalid(format!(
+                            "{value} has more decimal places than the partition column {name:?}"
+                        ))
+                    },
+                )?;
+            }
+            Ok((name.clone(), Value(fitted)))
         };
         given.map(cast).collect()
     }

@@ -20,7 +20,9 @@ impl Binder<'_> {
             Write::Overwrite { data, filter, schema } => {
                 let what = match (schema, filter) {
                     (Some(schema), _) => Overwrite::Table(schema.clone()),
-                    (_, Some(_)) => Overwrite::Where(self.filter(&txn.snapshot(), filter.as_ref()).await?),
+                    (_, Some(_)) => {
+                        Overwrite::Where(self.rows_to_write(&txn.snapshot(), filter.as_ref()).await?)
+                    }
                     _ => Overwrite::All,
                 };
                 txn.overwrite(data.clone(), &what).await
@@ -46,7 +48,7 @@ impl Binder<'_> {
                 if columns.is_empty() {
                     return txn.restore(version).await;
                 }
-                let filter = self.filter(&txn.snapshot(), filter.as_ref()).await?;
+                let filter = self.rows_to_write(&txn.snapshot(), filter.as_ref()).await?;
                 txn.restore_columns(version, &columns.iter().map(String::as_str).collect::<Vec<_>>(), &filter)
                     .await
             }

@@ -9,7 +9,7 @@ use roaring::RoaringBitmap;
 
 use super::translate::Translator;
 use crate::file::bitmap;
-use crate::format::{Action, Field, RowId, Segment, State, Tracker};
+use crate::format::{Action, Field, RowId, Segment, State, Tracker, is_wider};
 use crate::scan::{Columns, Piece, Plan, Target};
 use crate::{Change, Error, Filter, NewColumn, Result, Snapshot, Transaction, Value, log};
 
@@ -53,6 +53,16 @@ impl Transaction {
         let sources = names.iter().map(|name| txn.source_field(&old, name)).collect::<Result<Vec<_>>>()?;
         let state = txn.state();
         let fields = super::update::assigned_fields(&state, names.iter().copied())?;
+        for (source, field) in sources.iter().zip(&fields) {
+            // A column that was dropped can have been added again, with another type.
+            let (then, now) = (source.stored_type(), field.stored_type());
+            if !(is_wider(&then, &now) || then.is_integer() && now.is_integer()) {
+                return Err(Error::invalid(format!(
+                    "column {:?} had the type {then} at version {version}, whose values {now} cannot all hold: drop it first",
+                    field.name
+                )));
+            }
+        }
         let predicate = txn.row_wise_snapshot().admit(&Columns::of_fields(&fields), filter)?;
         let mut wanted: HashMap<_, RoaringBitmap> = HashMap::default();
         for (id, positions) in txn.matching_sets(predicate).await? {

@@ -3,7 +3,7 @@
 use arrow::datatypes::{DataType, IntervalUnit};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::{DFSchema, Result, ScalarValue, not_impl_err};
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{
     BinaryExpr, Cast, Distinct, DistinctOn, Expr, ExprSchemable, LogicalPlan, Operator, TryCast,
@@ -90,6 +90,15 @@ impl AnalyzerRule for FloatsAndKeys {
                 }
                 // Its keys have to be among its arguments.
                 Expr::AggregateFunction(AggregateFunction { params, .. }) if params.distinct => {
+                    if params
+                        .order_by
+                        .iter()
+                        .any(|order| matches!(order.expr.get_type(schema), Ok(DataType::Interval(_))))
+                    {
+                        return not_impl_err!(
+                            "an aggregate with DISTINCT cannot sort intervals: put DISTINCT in a subquery"
+                        );
+                    }
                     let keys = params.order_by.iter_mut().map(|order| &mut order.expr);
                     keys.chain(&mut params.args).for_each(|value| changed |= unsigned(value))
                 }

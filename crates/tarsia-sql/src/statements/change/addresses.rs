@@ -9,14 +9,15 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, Result, ScalarValue, exec_err};
 use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use datafusion::logical_expr::{
-    BinaryExpr, Cast, ColumnarValue, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator,
+    BinaryExpr, Case, Cast, ColumnarValue, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator,
     ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TryCast, Volatility, lit,
 };
-use tarsia::{ROW_ID, Translator};
+use datafusion::sql::sqlparser::ast;
+use tarsia::{Filter, ROW_ID, Snapshot, Translator};
 
-use crate::bind::IS_ADDRESS;
-use crate::error::to_datafusion;
-use crate::semantics::{cells, compared, on_array, rewrite_expressions};
+use crate::bind::{Binder, Bound, IS_ADDRESS};
+use crate::error::{OrError, to_datafusion};
+use crate::semantics::{cells, columns, compared, in_any, on_array, rewrite_expressions, rewrite_unions};
 
 /// The function from an address, or a list of them, to the present one. A statement has one.
 #[derive(Clone)]
@@ -24,6 +25,8 @@ pub(super) struct Current {
     translator: Arc<Translator>,
     /// Set when it fails because the translator has not read the moves.
     needs_moves: Arc<AtomicBool>,
+    /// For the end of a range, which cannot follow a row. The function then only checks it.
+    is_bound: bool,
     signature: Signature,
 }
 
@@ -43,10 +46,52 @@ fn tests_equality(op: Operator) -> bool {
     matches!(op, Operator::Eq | Operator::NotEq | Operator::IsDistinctFrom | Operator::IsNotDistinctFrom)
 }
 
+/// Where only some choices of IN or CASE are addresses, compares the subject with each by itself.
+fn in_pairs(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    let has_address = |choice: &Expr| cells(&mut choice.clone()).iter().any(|cell| is_address(cell, schema));
+    Ok(match expr {
+        Expr::InList(among) if among.list.len() > 1 && among.list.iter().any(has_address) => {
+            Transformed::yes(in_any(&among, among.list.iter().map(|item| vec![item.clone()])))
+        }
+        Expr::Case(mut case)
+            if case.when_then_expr.iter().any(|(choice, _)| has_address(choice))
+                && let Some(subject) = case.expr.clone() =>
+        {
+            case.when_then_expr.iter_mut().for_each(|(choice, _)| {
+                **choice = Expr::eq(Expr::clone(&subject), std::mem::take(&mut **choice))
+            });
+            Transformed::yes(Expr::Case(Case { expr: None, ..case }))
+        }
+        other => Transformed::no(other),
+    })
+}
+
+impl Binder<'_> {
+    /// The filter of a write that is no UPDATE, DELETE or MERGE.
+    pub(in crate::statements) async fn rows_to_write(
+        &self,
+        table: &Snapshot,
+        condition: Option<&ast::Expr>,
+    ) -> tarsia::Result<Filter> {
+        let follow = async |bound: Bound| match bound.names_addresses {
+            true => Current::with_moves(table).await?.apply(bound.plan),
+            false => Ok(bound.plan),
+        };
+        self.adapted_filter(table, condition, follow).await
+    }
+}
+
 impl Current {
+    /// Reading the moves takes time for each row that has moved.
+    pub async fn with_moves(table: &Snapshot) -> tarsia::Result<Self> {
+        let mut translator = table.translator();
+        translator.read_moves().await?;
+        Ok(Self::new(translator))
+    }
+
     pub fn new(translator: Translator) -> Self {
         let signature = Signature::any(1, Volatility::Immutable);
-        Self { translator: Arc::new(translator), needs_moves: Arc::default(), signature }
+        Self { translator: Arc::new(translator), needs_moves: Arc::default(), is_bound: false, signature }
     }
 
     pub fn needs_moves(&self) -> bool {
@@ -54,7 +99,12 @@ impl Current {
     }
 
     /// Translates each value that a `_rowid` of the changed table is to equal.
-    pub fn apply(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+    pub fn apply(&self, plan: LogicalPlan) -> tarsia::Result<LogicalPlan> {
+        crate::stack::with_room(|| self.rewrite(plan).or_error())
+    }
+
+    fn rewrite(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let bound = Self { is_bound: true, ..self.clone() };
         // EXCEPT and INTERSECT are joins on pairs of keys.
         let plan = plan.transform_up_with_subqueries(|mut node| {
             let mut changed = false;
@@ -65,20 +115,29 @@ impl Current {
             }
             Ok(Transformed::new_transformed(node, changed))
         })?;
-        rewrite_expressions(plan.data, |mut expr, schema| {
+        let plan = rewrite_unions(plan.data, |values| {
+            let has_address = values.iter().any(|(value, schema)| is_address(value, schema));
+            for (value, _) in values.into_iter().filter(|_| has_address) {
+                *value = self.call(value)?;
+            }
+            Ok(has_address)
+        })?;
+        rewrite_expressions(rewrite_expressions(plan, in_pairs)?, |mut expr, schema| {
             let mut changed = false;
-            let groups = match &mut expr {
-                Expr::BinaryExpr(BinaryExpr { op, .. }) | Expr::SetComparison(SetComparison { op, .. })
-                    if !tests_equality(*op) =>
-                {
-                    Vec::new()
+            let is_bound = match &expr {
+                Expr::BinaryExpr(BinaryExpr { op, .. }) | Expr::SetComparison(SetComparison { op, .. }) => {
+                    !tests_equality(*op)
                 }
+                other => matches!(other, Expr::Between(_)),
+            };
+            let current = if is_bound { &bound } else { self };
+            let groups = match &mut expr {
                 Expr::InSubquery(InSubquery { expr, subquery, .. })
                 | Expr::SetComparison(SetComparison { expr, subquery, .. }) => {
                     let rows = subquery.subquery.clone();
-                    let mut items: Vec<_> = rows.schema().columns().into_iter().map(Expr::Column).collect();
+                    let mut items: Vec<_> = columns(&rows);
                     for (place, (cell, item)) in cells(expr).iter_mut().zip(&mut items).enumerate() {
-                        if self.meet((cell, schema), (item, rows.schema()))? {
+                        if current.meet((cell, schema), (item, rows.schema()))? {
                             (*item, changed) = (item.clone().alias(format!("#address{place}")), true);
                         }
                     }
@@ -91,16 +150,13 @@ impl Current {
                     "array_has" => vec![call.args.iter_mut().collect()],
                     _ => Vec::new(),
                 },
-                Expr::Between(_) => Vec::new(),
                 other => compared(other),
             };
             for mut group in groups {
                 match group.as_mut_slice() {
-                    [left, right] => changed |= self.meet((left, schema), (right, schema))?,
+                    [left, right] => changed |= current.meet((left, schema), (right, schema))?,
                     [subject, items @ ..] if is_address(subject, schema) => {
-                        items
-                            .iter_mut()
-                            .try_for_each(|item| self.call(item).map(|current| **item = current))?;
+                        items.iter_mut().try_for_each(|item| current.call(item).map(|now| **item = now))?;
                         changed = true;
                     }
                     _ => {}
@@ -110,7 +166,7 @@ impl Current {
         })
     }
 
-    /// Translates each side if the other is an address. One that is, can have old ones from a UNION.
+    /// Translates each side if the other is an address.
     fn meet(&self, left: (&mut Expr, &DFSchema), right: (&mut Expr, &DFSchema)) -> Result<bool> {
         let (is_left, is_right) = (is_address(left.0, left.1), is_address(right.0, right.1));
         for (value, meets_address) in [(left.0, is_right), (right.0, is_left)] {
@@ -134,6 +190,7 @@ impl Current {
         let assign =
             |to| tarsia::cast::assign(given, &to).map_err(|error| to_datafusion(error.context(ROW_ID)));
         let addresses: UInt64Array = match given.data_type() {
+            other if self.is_bound && !other.is_integer() => return Ok(given.clone()),
             DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
                 let lists = assign(DataType::new_list(item.data_type().clone(), true))?;
                 let (_, offsets, items, nulls) = lists.as_list::<i32>().clone().into_parts();
@@ -147,7 +204,11 @@ impl Current {
             _ => assign(DataType::UInt64)?.as_primitive::<UInt64Type>().clone(),
         };
         match self.translator.current(&addresses).map_err(to_datafusion)? {
-            Some(current) => Ok(Arc::new(current)),
+            Some(current) if !self.is_bound => Ok(Arc::new(current)),
+            Some(current) if current == addresses => Ok(given.clone()),
+            Some(_) => exec_err!(
+                "a range of _rowid ends at a row that OPTIMIZE has moved: read the addresses again, or use IN"
+            ),
             None => {
                 self.needs_moves.store(true, Ordering::Relaxed);
                 exec_err!("a row has moved")
@@ -163,8 +224,8 @@ impl std::fmt::Debug for Current {
 }
 
 impl PartialEq for Current {
-    fn eq(&self, _: &Self) -> bool {
-        true
+    fn eq(&self, other: &Self) -> bool {
+        self.is_bound == other.is_bound
     }
 }
 
@@ -184,7 +245,11 @@ impl ScalarUDFImpl for Current {
     }
 
     fn return_type(&self, given: &[DataType]) -> Result<DataType> {
-        Ok(if given[0].is_list() { DataType::new_list(DataType::UInt64, true) } else { DataType::UInt64 })
+        Ok(match &given[0] {
+            same if self.is_bound => same.clone(),
+            list if list.is_list() => DataType::new_list(DataType::UInt64, true),
+            _ => DataType::UInt64,
+        })
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {

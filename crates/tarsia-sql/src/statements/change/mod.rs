@@ -29,14 +29,12 @@ const LONG_TEXT_BYTES: usize = 4 << 10;
 
 impl Binder<'_> {
     pub(super) async fn change(&self, change: &RowChange, txn: &mut Transaction) -> Result<()> {
-        // Reading the moves takes time for each row that has moved, so the first run does without.
+        // Few statements meet a moved row, so the first run does without the moves.
         let (current, start) = (Current::new(txn.snapshot().translator()), txn.savepoint());
         match self.run_change(change, &current, txn).await {
             Err(_) if current.needs_moves() => {
                 txn.roll_back_to(start);
-                let mut translator = txn.snapshot().translator();
-                translator.read_moves().await?;
-                self.run_change(change, &Current::new(translator), txn).await
+                self.run_change(change, &Current::with_moves(&txn.snapshot()).await?, txn).await
             }
             outcome => outcome,
         }
@@ -50,7 +48,7 @@ impl Binder<'_> {
         }
         let mut lowered = binder.lower(change).await?;
         if lowered.names_addresses {
-            let follow = |plan| crate::stack::with_room(|| current.apply(plan).or_error());
+            let follow = |plan| current.apply(plan);
             (lowered.plan, lowered.source) = (follow(lowered.plan)?, lowered.source.map(follow).transpose()?);
         }
         let streams = change.source.is_empty() && made_bytes(&lowered.plan) <= LONG_TEXT_BYTES;
