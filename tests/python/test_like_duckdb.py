@@ -220,9 +220,11 @@ def test_a_unique_column_is_no_key_of_a_later_grouping(engines, query, unique):
         "SELECT k, w FROM z, LATERAL (SELECT DISTINCT w FROM s WHERE s.k >= z.k) l",
         "SELECT DATE '9999-12-31' UNION ALL SELECT ts FROM spans",
         "SELECT round(x, 400), round(x, -400), trunc(x, 400) FROM x WHERE x BETWEEN 1 AND 9",
-        "SELECT x FROM (VALUES (9007199254740992), (9007199254740993)) v(x) WHERE x IN (9007199254740993, 1.5)",
+        "SELECT k FROM s WHERE k + 9007199254740991 IN (9007199254740993, 1.5)",
         "SELECT -id AS id, n FROM r ORDER BY r.id DESC LIMIT 3",
         "SELECT k, max(w) AS w FROM s GROUP BY k HAVING w > 10 AND min(w) < 11",
+        "SELECT w AS v, count(*) AS w FROM s GROUP BY 1 HAVING w > 1",
+        "SELECT k, max(w) AS w, count(*) AS n FROM s GROUP BY k ORDER BY max(s.w) / n",
         "SELECT DATE '9999-12-31' IN (SELECT ts FROM spans), ts IN (SELECT DATE '9999-12-31') FROM spans",
     ],
 )

@@ -52,6 +52,15 @@ def values(table, column="a"):
             [1, 2],
         ),
         ("DELETE FROM m WHERE _rowid > (SELECT min(_rowid) FROM m)", [1]),
+        (
+            "DELETE FROM m WHERE (SELECT b._rowid FROM m b WHERE b.id = m.id) NOT IN (SELECT r FROM s)",
+            [1, 2],
+        ),
+        (
+            """UPDATE m SET a = q.v FROM (SELECT 1 AS id, 0 AS v UNION ALL SELECT 9, _rowid FROM m) q
+            WHERE q.id = m.id""",
+            [0, 2, 4],
+        ),
         ("DELETE FROM m WHERE _rowid = -1", [1, 2, 4]),
         ("DELETE FROM m WHERE _rowid <> ALL (SELECT r FROM s)", [1, 2]),
         ("DELETE FROM m WHERE (_rowid, id) NOT IN ((0, 1), (4294967296, 2))", [1, 2]),

@@ -12,7 +12,8 @@ SETUP = """
 CREATE TABLE events (id INT, k INT, s STRING, ts TIMESTAMP, w BIGINT);
 INSERT INTO events VALUES
     (1, 1, '1', '2024-01-31 10:00:00', 10), (2, 1, '01', '2024-01-31 11:00:00', 11),
-    (3, 2, '2', '2024-02-01 00:00:00', NULL), (4, NULL, NULL, NULL, 5), (5, 2, '02', '2024-02-01 05:00:00', 7);
+    (3, 2, '2', '2024-02-01 00:00:00', NULL), (4, NULL, NULL, NULL, 5),
+    (5, 2, '02', '2024-02-01 05:00:00', 7);
 CREATE TABLE days (n INT, k BIGINT, day DATE, tags STRING[]);
 INSERT INTO days VALUES
     (1, 1, '2024-01-31', ['1']), (2, 1, '2024-01-31', ['1']), (3, 2, '2024-02-01', ['2', '01']),
@@ -61,6 +62,37 @@ def test_a_value(both, value):
 
 
 @pytest.mark.parametrize(
+    ("rows_in_order", "expected"),
+    [
+        ("(SELECT k, w FROM events ORDER BY id DESC) e WHERE e.k = d.k", [11, 10]),
+        ("(SELECT w FROM events WHERE id > d.n ORDER BY id DESC LIMIT 2)", [7, 5]),
+    ],
+)
+def test_sorted_rows_stay_in_order(both, rows_in_order, expected):
+    for item, end, value in [
+        ("array_agg(w)", "", expected),
+        ("w", "LIMIT 1", expected[0]),
+    ]:
+        query = f"SELECT (SELECT {item} FROM {rows_in_order} {end}) AS v FROM days d WHERE n = 1"
+        assert both[0].sql(query).to_arrow()["v"].to_pylist() == [value]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT sum(CASE WHEN EXISTS (SELECT 1 FROM events e WHERE e.k = d.k) THEN n END)::INT FROM days d",
+        "SELECT n, rank() OVER (ORDER BY (SELECT count(*) FROM events WHERE id < d.n) DESC) FROM days d",
+        "SELECT n FROM days d ORDER BY (SELECT count(*) FROM events WHERE id > d.n) LIMIT 2",
+        "SELECT n, (SELECT 100 // count(*) FROM events e WHERE e.k = d.k) FROM days d WHERE n < 4",
+        "SELECT k, (SELECT k FROM events WHERE id = d.n) FROM days d",
+    ],
+)
+def test_a_query(both, query):
+    ours, theirs = (rows(engine.sql(query)) for engine in both)
+    assert ours == theirs
+
+
+@pytest.mark.parametrize(
     "change",
     [
         "DELETE FROM days d WHERE (SELECT count(*) FROM events WHERE ts::DATE = d.day) < 2",
@@ -85,10 +117,20 @@ def test_outer_rows_that_cannot_be_read_again_are_kept(db):
     )
 
 
-def test_the_outer_rows_keep_their_partition_filter(db):
-    db.sql("""CREATE TABLE p (x INT) PARTITIONED BY (dt INT) TBLPROPERTIES ('require_partition_filter' = 'true');
+@pytest.mark.parametrize(
+    "source",
+    [
+        "p WHERE {} > 2",
+        "p, LATERAL {} l(n) WHERE n > 2",
+        "(SELECT *, {} AS n FROM p) q WHERE n > 2",
+    ],
+)
+def test_the_outer_rows_keep_their_partition_filter(db, source):
+    db.sql("""CREATE TABLE p (x INT) PARTITIONED BY (dt INT)
+        TBLPROPERTIES ('require_partition_filter' = 'true');
         INSERT INTO p VALUES (1, 1), (5, 1), (5, 2)""")
-    query = "SELECT x FROM p WHERE dt = 1 AND (SELECT count(*) FROM range(9) WHERE value < x) > 2"
+    below = "(SELECT count(*) FROM range(9) WHERE value < x)"
+    query = f"SELECT x FROM {source.format(below)} AND dt = 1"
     assert db.sql(query).to_arrow()["x"].to_pylist() == [5]
 
 

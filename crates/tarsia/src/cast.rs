@@ -59,6 +59,29 @@ pub fn explicit(array: &ArrayRef, to: &DataType, or_null: bool) -> Result<ArrayR
     }
 }
 
+/// Whether [`explicit`] can differ from Arrow's cast.
+pub fn differs_from_arrow(from: &DataType, to: &DataType) -> bool {
+    use DataType as T;
+    match (from, to) {
+        (
+            T::List(from) | T::LargeList(from) | T::FixedSizeList(from, _),
+            T::List(to) | T::LargeList(to) | T::FixedSizeList(to, _),
+        ) => differs_from_arrow(from.data_type(), to.data_type()),
+        (T::Dictionary(_, from), _) => differs_from_arrow(from, to),
+        (T::Struct(from), T::Struct(to)) => {
+            let mut pairs = from.iter().filter_map(|own| Some((own, to.find(own.name())?.1)));
+            pairs.any(|(own, place)| differs_from_arrow(own.data_type(), place.data_type()))
+        }
+        (_, T::Time32(_) | T::Time64(_) | T::Interval(_)) => from.is_string(),
+        (_, T::Float16) => from.is_string() || from.is_numeric(),
+        (_, T::Float32 | T::Float64) => from.is_string() || (from, to) == (&T::Float64, &T::Float32),
+        _ => {
+            from.is_floating() && to.is_decimal()
+                || to.is_string() && (from.is_list() || matches!(from, T::Timestamp(..)))
+        }
+    }
+}
+
 /// The rows for which Arrow's cast made up a value.
 fn misread(given: &ArrayRef, cast: &ArrayRef) -> Result<Option<BooleanArray>> {
     use DataType as T;

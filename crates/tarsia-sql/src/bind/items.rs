@@ -10,6 +10,16 @@ use crate::syntax::{is_subquery, quoted};
 /// What DataFusion's name for an expression depends on: not casts, brackets or subqueries. The table of a
 /// column comes apart, since the column may be named with or without it.
 fn identity(expr: &Expr) -> (String, Option<String>) {
+    // On its own, a subquery has the name of its item.
+    if let Expr::Subquery(query) = expr
+        && let Some([item]) = query.body.as_select().map(|select| select.projection.as_slice())
+    {
+        match item {
+            SelectItem::ExprWithAlias { alias, .. } => return (alias.value.clone(), None),
+            SelectItem::UnnamedExpr(inner) => return (identity(inner).0, None),
+            _ => {}
+        }
+    }
     let mut expr = expr.clone();
     let _ = visit_expressions_mut(&mut expr, |expr| {
         match expr {

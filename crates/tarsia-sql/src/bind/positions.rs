@@ -82,13 +82,20 @@ pub(super) fn sort_by_shadowed_columns(query: &mut Query) -> Result<()> {
     else {
         return Ok(());
     };
+    // Those would take the new item for one of the statement's own.
+    let counts_items = select.distinct.is_some()
+        || matches!(select.group_by, GroupByExpr::All(_))
+        || keys.iter().any(|key| {
+            key.expr.to_string().parse().is_ok_and(|place: usize| place > select.projection.len())
+        });
     let mut hidden = Vec::new();
-    for key in keys.iter_mut().filter(|_| select.distinct.is_none()) {
+    for key in keys.iter_mut().filter(|_| !counts_items) {
+        let is_alias = |part: &Expr| matches!(part, Expr::Identifier(name) if aliased(&select.projection, name).is_some());
         let is_shadowed = |part: &Expr| {
             matches!(part, Expr::CompoundIdentifier(path)
             if path.len() == 2 && aliased(&select.projection, &path[1]).is_some_and(|item| item != part))
         };
-        if any_expr(&key.expr, is_shadowed) {
+        if any_expr(&key.expr, is_shadowed) && !any_expr(&key.expr, is_alias) {
             let alias = quoted(&format!("#key{}", hidden.len()));
             hidden.push(alias.to_string());
             let expr = std::mem::replace(&mut key.expr, Expr::Identifier(alias.clone()));
@@ -111,25 +118,25 @@ pub(super) fn sort_by_shadowed_columns(query: &mut Query) -> Result<()> {
 pub(super) fn having_aliases(select: &mut Select, is_aggregate: impl Fn(&Expr) -> bool) {
     struct Aliases<'a, F> {
         items: &'a [SelectItem],
-        keys: &'a [Expr],
+        keys: Vec<&'a Expr>,
         is_aggregate: F,
-        /// How many aggregates and subqueries are open. In those, a name is a column's.
+        /// How many aggregates, subqueries and lambdas are open. In those, a name is no alias.
         depth: usize,
     }
     impl<F: Fn(&Expr) -> bool> VisitorMut for Aliases<'_, F> {
         type Break = ();
 
         fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-            self.depth += usize::from(is_subquery(expr) || (self.is_aggregate)(expr));
+            self.depth += usize::from(has_scope(expr) || (self.is_aggregate)(expr));
             ControlFlow::Continue(())
         }
 
         fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-            self.depth -= usize::from(is_subquery(expr) || (self.is_aggregate)(expr));
+            self.depth -= usize::from(has_scope(expr) || (self.is_aggregate)(expr));
             if let (Expr::Identifier(name), 0) = (&*expr, self.depth)
                 && let Some(item) = aliased(self.items, name)
                 && any_expr(item, &self.is_aggregate)
-                && !self.keys.iter().any(|key| any_expr(key, |part| names(part, name)))
+                && !self.keys.iter().any(|key| any_expr(*key, |part| names(part, name)))
             {
                 *expr = Expr::Nested(Box::new(item.clone()));
             }
@@ -137,9 +144,19 @@ pub(super) fn having_aliases(select: &mut Select, is_aggregate: impl Fn(&Expr) -
         }
     }
     if let (Some(test), GroupByExpr::Expressions(keys, _)) = (&mut select.having, &select.group_by) {
+        // A key can also be given by an item's place or alias.
+        let items = select.projection.iter().filter_map(|item| match item {
+            SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
+            _ => None,
+        });
+        let keys = items.filter(|item| !any_expr(*item, &is_aggregate)).chain(keys).collect();
         let _ =
             VisitMut::visit(test, &mut Aliases { items: &select.projection, keys, is_aggregate, depth: 0 });
     }
+}
+
+fn has_scope(expr: &Expr) -> bool {
+    is_subquery(expr) || matches!(expr, Expr::Lambda(_))
 }
 
 fn names(expr: &Expr, column: &Ident) -> bool {

@@ -38,7 +38,7 @@ impl AnalyzerRule for Casts {
                 let to = field.data_type();
                 if let Some(name) = lost_field(&from, to) {
                     return plan_err!("the type {} has no place for the field {name:?}", type_name(to));
-                } else if may_be_misread(&from, to)
+                } else if tarsia::cast::differs_from_arrow(&from, to)
                     || may_hold_offset(&from, to, zone)
                     // DataFusion would drop the cast from a comparison, and its NULLs with it.
                     || or_null && to.is_decimal() && from.is_numeric() && from != *to
@@ -50,29 +50,6 @@ impl AnalyzerRule for Casts {
             }
             Ok(Transformed::no(expr))
         })
-    }
-}
-
-/// Whether [`tarsia::cast::explicit`] can differ from Arrow's cast.
-fn may_be_misread(from: &DataType, to: &DataType) -> bool {
-    use DataType as T;
-    match (from, to) {
-        (
-            T::List(from) | T::LargeList(from) | T::FixedSizeList(from, _),
-            T::List(to) | T::LargeList(to) | T::FixedSizeList(to, _),
-        ) => may_be_misread(from.data_type(), to.data_type()),
-        (T::Dictionary(_, from), _) => may_be_misread(from, to),
-        (T::Struct(from), T::Struct(to)) => {
-            let mut pairs = from.iter().filter_map(|own| Some((own, to.find(own.name())?.1)));
-            pairs.any(|(own, place)| may_be_misread(own.data_type(), place.data_type()))
-        }
-        (_, T::Time32(_) | T::Time64(_) | T::Interval(_)) => from.is_string(),
-        (_, T::Float16) => from.is_string() || from.is_numeric(),
-        (_, T::Float32 | T::Float64) => from.is_string() || (from, to) == (&T::Float64, &T::Float32),
-        _ => {
-            from.is_floating() && to.is_decimal()
-                || to.is_string() && (from.is_list() || matches!(from, T::Timestamp(..)))
-        }
     }
 }
 

@@ -137,6 +137,12 @@ pub(crate) fn rewrite_unions(
     Ok(rewritten?.data)
 }
 
+/// Replaces one input of a node, and keeps its schema.
+pub(super) fn with_input(node: LogicalPlan, place: usize, input: LogicalPlan) -> Result<LogicalPlan> {
+    let mut inputs = (0..).map(|own| (own == place).then(|| input.clone()));
+    Ok(node.map_children(|own| Ok(Transformed::yes(inputs.next().flatten().unwrap_or(own))))?.data)
+}
+
 pub(crate) fn columns(plan: &LogicalPlan) -> Vec<Expr> {
     plan.schema().columns().into_iter().map(Expr::Column).collect()
 }

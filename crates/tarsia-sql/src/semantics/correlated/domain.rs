@@ -7,15 +7,16 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Column, JoinType, Result, not_impl_err};
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{
     Aggregate, ColumnarValue, Distinct, Expr, ExprFunctionExt, ExprSchemable, FetchType, Filter, Join, Limit,
-    LogicalPlan, LogicalPlanBuilder, ScalarUDF, SkipType, SortExpr, Union, Volatility, Window, WindowFrame,
-    create_udf, ident, lit, when,
+    LogicalPlan, LogicalPlanBuilder, ScalarUDF, SkipType, Union, Volatility, Window, WindowFrame, create_udf,
+    ident, lit, when,
 };
 
+use super::order::{follows_order, is_sorted, with_keys};
 use super::references::References;
 use crate::semantics::rewrite::{columns, project, rewrite_node};
 
@@ -138,7 +139,7 @@ impl<'a> Domain<'a> {
             }
             // Whatever depends on the order deals with it.
             P::Sort(own) if own.fetch.is_none() => return self.spread_shared(own.input),
-            P::Limit(own) => self.limit(&own, LogicalPlan::clone(&own.input))?,
+            P::Limit(own) => self.limit(&own)?,
             P::SubqueryAlias(own) => {
                 let rows =
                     LogicalPlanBuilder::from(self.spread_shared(own.input)?).alias(own.alias)?.build()?;
@@ -187,27 +188,13 @@ impl<'a> Domain<'a> {
         Ok(bound?.data)
     }
 
-    /// The rows of `input` that a limit lets through.
-    fn limit(&self, limit: &Limit, input: LogicalPlan) -> Result<LogicalPlan> {
+    fn limit(&self, limit: &Limit) -> Result<LogicalPlan> {
         let (SkipType::Literal(skip), FetchType::Literal(fetch)) =
             (limit.get_skip_type()?, limit.get_fetch_type()?)
         else {
             return refuse("a computed LIMIT or OFFSET");
         };
-        let (rows, order): (_, Vec<SortExpr>) = match input {
-            // The keys of the sort may be columns that the projection leaves out.
-            LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) if is_sorted(&input) => {
-                let lower = |rows: LogicalPlan| {
-                    Ok(Transformed::yes(LogicalPlan::Limit(Limit { input: rows.into(), ..limit.clone() })))
-                };
-                return self.spread(input.map_children(lower)?.data);
-            }
-            LogicalPlan::Sort(_) if let LogicalPlan::Sort(sort) = self.bound(input.clone())? => {
-                (Arc::unwrap_or_clone(sort.input), sort.expr)
-            }
-            _ if is_sorted(&input) => return refuse("a LIMIT that is apart from its ORDER BY"),
-            other => (other, Vec::new()),
-        };
+        let (rows, order) = with_keys(limit.input.clone(), self.references)?;
         let name = self.references.name("place");
         let place = row_number()
             .partition_by(vec![self.key()])
@@ -235,7 +222,7 @@ impl<'a> Domain<'a> {
     }
 
     fn aggregate(&self, own: Aggregate, mut results: Vec<Expr>) -> Result<LogicalPlan> {
-        let (is_ordered, is_grouped) = (is_sorted(&own.input), !own.group_expr.is_empty());
+        let is_grouped = !own.group_expr.is_empty();
         let mut of_no_rows = Vec::new();
         for (call, field) in
             own.aggr_expr.iter().zip(&own.schema.fields()[own.schema.fields().len() - own.aggr_expr.len()..])
@@ -247,20 +234,23 @@ impl<'a> Domain<'a> {
             if !inputs.is_empty() && inputs.iter().all(|column| self.references.is_renamed(column)) {
                 // It would be an aggregate of the outer query's rows.
                 return refuse("an aggregate of outer columns alone");
-            } else if is_ordered && call.params.order_by.is_empty() && follows_order(call.func.name()) {
-                return refuse("an aggregate without its own ORDER BY, over sorted rows,");
             }
             of_no_rows.push(call.func.default_value(field.data_type())?);
         }
         if own.group_expr.iter().any(|key| matches!(key, Expr::GroupingSet(_))) {
             return refuse("ROLLUP, CUBE or GROUPING SETS");
         }
+        let (rows, order) = with_keys(own.input, self.references)?;
+        let in_order = |call: Expr| match call.clone().unalias_nested().data {
+            Expr::AggregateFunction(mut ordered) if !order.is_empty() && follows_order(&call) => {
+                ordered.params.order_by = order.clone();
+                Expr::AggregateFunction(ordered).alias(call.qualified_name().1)
+            }
+            _ => call,
+        };
         let keys = own.group_expr.into_iter().chain(self.carried()).collect();
-        let groups = LogicalPlan::Aggregate(Aggregate::try_new(
-            self.spread_shared(own.input)?.into(),
-            keys,
-            own.aggr_expr,
-        )?);
+        let calls = own.aggr_expr.into_iter().map(in_order).collect();
+        let groups = LogicalPlan::Aggregate(Aggregate::try_new(self.spread(rows)?.into(), keys, calls)?);
         let groups = project(groups, results.iter().cloned().chain(self.carried()).collect())?;
         if is_grouped {
             return Ok(groups);
@@ -315,19 +305,4 @@ impl<'a> Domain<'a> {
         results.extend(carried);
         project(rows, results)
     }
-}
-
-/// Whether rows come in the order of a subquery's ORDER BY.
-fn is_sorted(plan: &LogicalPlan) -> bool {
-    use LogicalPlan as P;
-    match plan {
-        P::Projection(_) | P::Filter(_) | P::SubqueryAlias(_) | P::Limit(_) | P::Unnest(_) => {
-            is_sorted(plan.inputs()[0])
-        }
-        other => matches!(other, P::Sort(_)),
-    }
-}
-
-fn follows_order(aggregate: &str) -> bool {
-    matches!(aggregate, "array_agg" | "string_agg" | "first_value" | "last_value" | "nth_value")
 }

@@ -4,24 +4,24 @@
 //! it runs for all distinct values of those columns at once, and each row looks up its own results.
 
 mod domain;
+mod order;
 mod outer;
+mod placing;
 mod plain;
 mod references;
-
-use std::sync::Arc;
 
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Column, DFSchema, JoinType, Result, not_impl_err, plan_err};
-use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Expr, Filter, Join, LogicalPlan, LogicalPlanBuilder, Subquery};
 use datafusion::optimizer::AnalyzerRule;
 use domain::{Domain, rejoin};
 use outer::Outer;
+use placing::{compute_first, filter_early};
 use plain::{Use, is_plain, single_value};
 use references::{References, has_references, lateral};
 
-use super::rewrite::{columns, has_subquery, project, rewrite_node};
+use super::rewrite::{columns, project, rewrite_node, with_input};
 
 /// Runs last, when types are final, so it must add nothing that needs coercion.
 #[derive(Debug)]
@@ -39,11 +39,13 @@ impl AnalyzerRule for Correlated {
         // From the top, so that a subquery refers to one level only when its turn comes.
         let mut names = 0..;
         let mut prefix = || format!("#outer{}.", names.next().unwrap_or(0_usize));
-        let plain = plan.transform_down_with_subqueries(|node| match node {
-            LogicalPlan::Join(join) if lateral(&join.right).is_some() => {
-                join_lateral(join, prefix()).map(Transformed::yes)
+        let plain = plan.transform_down_with_subqueries(|node| {
+            match compute_first(filter_early(node)?, &mut prefix)? {
+                LogicalPlan::Join(join) if lateral(&join.right).is_some() => {
+                    join_lateral(join, prefix()).map(Transformed::yes)
+                }
+                other => make_plain(other, &mut prefix).map(Transformed::yes),
             }
-            other => make_plain(other, &mut prefix),
         })?;
         super::rewrite_expressions(plain.data, single_value)
     }
@@ -60,7 +62,7 @@ fn subquery_in(expr: &mut Expr) -> Option<(Use, &mut Subquery)> {
 }
 
 /// Makes the subqueries in a node's expressions plain.
-fn make_plain(node: LogicalPlan, prefix: &mut impl FnMut() -> String) -> Result<Transformed<LogicalPlan>> {
+fn make_plain(node: LogicalPlan, prefix: &mut impl FnMut() -> String) -> Result<LogicalPlan> {
     let mut needed = Vec::<Column>::new();
     let node = rewrite_node(node, |mut expr, _| {
         let Some((used, rows)) = subquery_in(&mut expr) else { return Ok(Transformed::no(expr)) };
@@ -72,17 +74,19 @@ fn make_plain(node: LogicalPlan, prefix: &mut impl FnMut() -> String) -> Result<
             }
         }
         Ok(Transformed::yes(expr))
-    })?;
+    })?
+    .data;
     if needed.is_empty() {
         return Ok(node);
     }
 
-    let node = below_subqueries(node.data)?;
     let Some(side) = node.inputs().iter().position(|input| offers(input.schema(), &needed)) else {
-        return not_impl_err!("this subquery uses columns from both sides of a join: move it to WHERE");
+        return not_impl_err!(
+            "this subquery cannot use those outer columns here: move it to WHERE, or to the items of SELECT"
+        );
     };
     let outer = Outer::new(node.inputs()[side]);
-    let node = rewrite_node(outer.read_by(node, side)?, |mut expr, _| {
+    let node = rewrite_node(with_input(node, side, outer.rows.clone())?, |mut expr, _| {
         let Some((used, rows)) = subquery_in(&mut expr) else { return Ok(Transformed::no(expr)) };
         let (references, renamed) = References::find(&rows.subquery, prefix())?;
         if !is_plain(&renamed, used, &references) {
@@ -93,23 +97,11 @@ fn make_plain(node: LogicalPlan, prefix: &mut impl FnMut() -> String) -> Result<
         }
         Ok(Transformed::yes(expr))
     })?;
-    Ok(Transformed::yes(outer.around(node.data)))
+    Ok(outer.around(node.data))
 }
 
 fn offers(schema: &DFSchema, wanted: &[Column]) -> bool {
     wanted.iter().all(|column| schema.has_column(column))
-}
-
-/// Moves a filter's other conditions under those with subqueries, which then run for fewer rows.
-fn below_subqueries(node: LogicalPlan) -> Result<LogicalPlan> {
-    let LogicalPlan::Filter(Filter { predicate, mut input, .. }) = node else { return Ok(node) };
-    let (late, early): (Vec<_>, Vec<_>) =
-        split_conjunction_owned(predicate).into_iter().partition(has_subquery);
-    for test in [early, late].into_iter().filter_map(conjunction) {
-        input = LogicalPlan::Filter(Filter::try_new(crate::shallow::balance_conditions(test)?.data, input)?)
-            .into();
-    }
-    Ok(Arc::unwrap_or_clone(input))
 }
 
 /// Makes an ordinary join of one with a LATERAL subquery.

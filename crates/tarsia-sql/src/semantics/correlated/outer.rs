@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{
     LogicalPlan, MaterializedCte, MaterializedCteId, MaterializedCtePlan, MaterializedCteScan,
@@ -32,14 +31,6 @@ impl Outer {
             rows: LogicalPlan::MaterializedCte(MaterializedCtePlan::Scan(scan)),
             kept: Some((id, rows.clone())),
         }
-    }
-
-    /// Puts these rows in place of one input of a node.
-    pub fn read_by(&self, node: LogicalPlan, side: usize) -> Result<LogicalPlan> {
-        let mut places = 0..;
-        let choose =
-            |own| Ok(Transformed::yes(if places.next() == Some(side) { self.rows.clone() } else { own }));
-        Ok(node.map_children(choose)?.data)
     }
 
     /// Completes a plan that reads these rows.

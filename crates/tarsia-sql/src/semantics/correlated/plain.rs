@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use arrow::array::{AsArray, UInt32Array};
+use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, exec_err};
 use datafusion::functions_aggregate::array_agg::array_agg;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
-    BinaryExpr, ColumnarValue, Distinct, Expr, FetchType, LogicalPlan, LogicalPlanBuilder, Operator,
-    Volatility, create_udf,
+    BinaryExpr, ColumnarValue, Distinct, Expr, ExprSchemable, FetchType, LogicalPlan, LogicalPlanBuilder,
+    Operator, Volatility, create_udf,
 };
 
+use super::order::{follows_order, is_sorted};
 use super::references::{References, has_references};
 
 /// What an expression takes from its subquery.
@@ -48,6 +50,9 @@ pub(super) fn is_plain(renamed: &LogicalPlan, used: Use, references: &References
     if let (P::Aggregate(all), Use::Value) = (node, used)
         && all.group_expr.is_empty()
         && is_closed(node)
+        && !(is_sorted(&all.input) && all.aggr_expr.iter().any(follows_order))
+        // DataFusion calculates the result for no rows even if it is never needed, and that can fail.
+        && (results.expr.iter().all(is_column) || !all.aggr_expr.iter().any(is_count))
     {
         node = &all.input;
     }
@@ -63,7 +68,17 @@ pub(super) fn is_plain(renamed: &LogicalPlan, used: Use, references: &References
     !has_correlated_subquery(node)
         && !results.expr.iter().any(hides_key)
         && !references.are_in(&rows.input)
-        && (used != Use::Value || tests.into_iter().all(can_be_grouped))
+        && (used != Use::Value || tests.into_iter().all(|test| can_be_grouped(test, rows.input.schema())))
+}
+
+fn is_column(value: &Expr) -> bool {
+    matches!(value.clone().unalias(), Expr::Column(_))
+}
+
+/// Any other aggregate of no rows is NULL.
+fn is_count(call: &Expr) -> bool {
+    matches!(call.clone().unalias_nested().data, Expr::AggregateFunction(call)
+        if call.func.default_value(&DataType::Int64).is_ok_and(|value| !value.is_null()))
 }
 
 fn has_correlated_subquery(node: &LogicalPlan) -> bool {
@@ -73,9 +88,16 @@ fn has_correlated_subquery(node: &LogicalPlan) -> bool {
     matches!(walk, Ok(TreeNodeRecursion::Stop))
 }
 
-/// DataFusion groups the rows by the columns of such a condition, even by one inside a cast.
-fn can_be_grouped(test: &Expr) -> bool {
-    let is_key = |own: &Expr, other: &Expr| matches!(own, Expr::Column(_)) && !other.any_column_refs();
+/// DataFusion groups the rows by the columns of such a condition, even by one inside a cast that merges values.
+fn can_be_grouped(test: &Expr, schema: &DFSchema) -> bool {
+    let is_integer = |value: &Expr| value.get_type(schema).is_ok_and(|own| own.is_integer());
+    let is_key = |own: &Expr, other: &Expr| {
+        let column = match own {
+            Expr::Cast(cast) if is_integer(own) && is_integer(&cast.expr) => &cast.expr,
+            _ => own,
+        };
+        matches!(column, Expr::Column(_)) && !other.any_column_refs()
+    };
     matches!(test, Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right })
             if is_key(left, right) || is_key(right, left))
 }

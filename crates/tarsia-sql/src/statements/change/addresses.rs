@@ -38,6 +38,7 @@ fn is_address(value: &Expr, schema: &DFSchema) -> bool {
         Expr::Column(_) | Expr::OuterReferenceColumn(..) => {
             value.to_field(schema).is_ok_and(|(_, field)| field.metadata().contains_key(IS_ADDRESS))
         }
+        Expr::ScalarSubquery(rows) => rows.subquery.schema().field(0).metadata().contains_key(IS_ADDRESS),
         _ => false,
     }
 }
@@ -117,8 +118,11 @@ impl Current {
         })?;
         let plan = rewrite_unions(plan.data, |values| {
             let has_address = values.iter().any(|(value, schema)| is_address(value, schema));
-            for (value, _) in values.into_iter().filter(|_| has_address) {
-                *value = self.call(value)?;
+            for (value, schema) in values.into_iter().filter(|_| has_address) {
+                // Any other number may be data.
+                if value.get_type(schema)? == DataType::UInt64 {
+                    *value = self.call(value)?;
+                }
             }
             Ok(has_address)
         })?;
