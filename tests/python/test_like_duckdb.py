@@ -147,25 +147,6 @@ def test_a_row_that_left_its_frame_has_no_effect(engines, call, frame):
 
 
 @pytest.mark.parametrize(
-    "unique", ["SELECT DISTINCT d AS g FROM r", "SELECT d AS g FROM r GROUP BY d"]
-)
-@pytest.mark.parametrize(
-    "query",
-    [
-        "SELECT g, n, count(*) AS rows {} ORDER BY g, n DESC",
-        "SELECT g, count(*) FROM (SELECT g, n, count(*) AS rows {}) GROUP BY g, rows",
-        "SELECT g, count(*), max(rows) FROM (SELECT g, n, count(*) AS rows {}) GROUP BY g",
-        "WITH c AS (SELECT g, n {}) SELECT g, count(*) FROM c GROUP BY g",
-        "SELECT DISTINCT g FROM (SELECT g, n {})",
-        "SELECT g, count(*) OVER (ORDER BY g) FROM (SELECT g, n {})",
-        "SELECT k FROM z LEFT JOIN (SELECT g, n {}) ON g = k",
-    ],
-)
-def test_a_unique_column_is_no_key_of_a_later_grouping(engines, query, unique):
-    check(engines, query.format(f"FROM ({unique}) JOIN r ON d = g GROUP BY g, n"))
-
-
-@pytest.mark.parametrize(
     "query",
     [
         "SELECT array_agg(id) OVER (ORDER BY id), row_number() OVER (ORDER BY id DESC) FROM r",

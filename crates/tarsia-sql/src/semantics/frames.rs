@@ -38,6 +38,7 @@ impl AnalyzerRule for Frames {
                 && function.inner().downcast_ref::<Framed>().is_none()
                 && let name = function.name()
                 && (matches!(name, "array_agg" | "string_agg" | "struct_min" | "struct_max")
+                    || matches!(name, "count" | "min" | "max" | "sum")
                     || is_float && is_arithmetic(name))
             {
                 *function = Arc::new(Framed(function.clone()).into());
@@ -53,7 +54,8 @@ fn is_arithmetic(function: &str) -> bool {
 }
 
 /// Stands in for an aggregate in a window. It also cannot be run backwards to spare a sort, which
-/// would turn a list around.
+/// would turn a list around. Nor does it say that it only grows, from which DataFusion wrongly
+/// concludes that its results are sorted.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Framed(Arc<AggregateUDF>);
 
@@ -78,13 +80,20 @@ impl AggregateUDFImpl for Framed {
         self.0.return_field(arguments)
     }
 
+    fn default_value(&self, result: &DataType) -> Result<ScalarValue> {
+        self.0.default_value(result)
+    }
+
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         self.0.accumulator(args)
     }
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         Ok(match self.name() {
-            "array_agg" | "string_agg" => self.0.create_sliding_accumulator(args)?,
+            "array_agg" | "string_agg" | "count" | "min" | "max" => {
+                self.0.create_sliding_accumulator(args)?
+            }
+            "sum" if !args.return_type().is_floating() => self.0.create_sliding_accumulator(args)?,
             name @ ("sum" | "avg") if !args.is_distinct && *args.return_type() == DataType::Float64 => {
                 Box::new(Sliding::new(Sum { is_mean: name == "avg" }))
             }

@@ -9,7 +9,6 @@ mod casts;
 mod checked;
 mod conditions;
 mod correlated;
-mod dependencies;
 mod extremes;
 mod frames;
 mod functions;
@@ -23,6 +22,7 @@ mod rewrite;
 mod sums;
 mod timestamps;
 mod types;
+mod unsound;
 mod windows;
 
 use std::sync::{Arc, LazyLock};
@@ -33,13 +33,13 @@ use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefau
 use datafusion::optimizer::{Analyzer, Optimizer};
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
-pub(crate) use dependencies::ForgetfulRelations;
 pub(crate) use order::has_inner_order;
 pub(crate) use rewrite::{
     any_node, cells, columns, compared, has_subquery, in_any, rewrite_expressions, rewrite_unions,
 };
 pub(crate) use timestamps::{assign, session_zone};
 pub(crate) use types::Types;
+pub(crate) use unsound::ForgetfulRelations;
 
 /// The state that every session starts from. Building it takes longer than a small statement.
 pub(crate) fn default_state() -> SessionState {
@@ -56,13 +56,16 @@ pub(crate) fn default_state() -> SessionState {
             .set_usize("datafusion.optimizer.hash_join_single_partition_threshold_rows", shared_rows)
             // The check fails where only the logical plan sees that a CASE is never NULL.
             .set_bool("datafusion.execution.skip_physical_aggregate_schema_check", true)
+            // It moves the reading of a struct's field below joins, and mixes up their columns.
+            .set_bool("datafusion.optimizer.enable_leaf_expression_pushdown", false)
             .set_bool("datafusion.sql_parser.enable_subquery_sort_elimination", false)
             .set_str("datafusion.execution.time_zone", "UTC");
         let mut planners = SessionStateDefaults::default_expr_planners();
         planners.insert(0, Arc::new(arithmetic::Operators));
         planners.insert(0, Arc::new(members::Members));
         planners.insert(0, Arc::new(calls::Calls));
-        let mut physical_rules = PhysicalOptimizer::new().rules;
+        let mut physical_rules: Vec<_> =
+            PhysicalOptimizer::new().rules.into_iter().flat_map(unsound::guarded_physical).collect();
         physical_rules.insert(1, Arc::new(order::KeepSorts));
         physical_rules.push(Arc::new(order::KeepWindowOrder));
         physical_rules.push(Arc::new(crate::spilling::SpillJoins));
@@ -83,7 +86,7 @@ pub(crate) fn default_state() -> SessionState {
         let mut logical_rules = Vec::new();
         for rule in Optimizer::new().rules {
             let deepens = rule.name() == "push_down_filter";
-            logical_rules.push(dependencies::forgetful(rule));
+            logical_rules.push(unsound::guarded(rule));
             logical_rules.extend(deepens.then(|| Arc::new(conditions::Rebalance) as _));
         }
         let builder = SessionStateBuilder::new().with_config(config).with_default_features();

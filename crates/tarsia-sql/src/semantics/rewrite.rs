@@ -6,9 +6,9 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::utils::{conjunction, merge_schema};
 use datafusion::logical_expr::{
-    AggregateUDF, BinaryExpr, Expr, LogicalPlan, Projection, WindowFunctionDefinition,
+    AggregateUDF, BinaryExpr, Expr, Filter, LogicalPlan, Projection, WindowFunctionDefinition,
 };
 
 /// The cells of a row such as `(a, b)`. Any other value is its own only cell.
@@ -149,4 +149,9 @@ pub(crate) fn columns(plan: &LogicalPlan) -> Vec<Expr> {
 
 pub(super) fn project(input: LogicalPlan, results: Vec<Expr>) -> Result<LogicalPlan> {
     Projection::try_new(results, input.into()).map(LogicalPlan::Projection)
+}
+
+pub(super) fn filtered(input: LogicalPlan, tests: Vec<Expr>) -> Result<LogicalPlan> {
+    let Some(test) = conjunction(tests) else { return Ok(input) };
+    Filter::try_new(crate::shallow::balance_conditions(test)?.data, input.into()).map(LogicalPlan::Filter)
 }

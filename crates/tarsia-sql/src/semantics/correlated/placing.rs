@@ -4,18 +4,12 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, JoinType, Result};
-use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, ident};
 
 use super::references::has_references;
 use super::subquery_in;
-use crate::semantics::rewrite::{columns, has_subquery, project, rewrite_node, with_input};
-use crate::shallow::balance_conditions;
-
-fn filtered(input: LogicalPlan, tests: Vec<Expr>) -> Result<LogicalPlan> {
-    let Some(test) = conjunction(tests) else { return Ok(input) };
-    Filter::try_new(balance_conditions(test)?.data, input.into()).map(LogicalPlan::Filter)
-}
+use crate::semantics::rewrite::{columns, filtered, has_subquery, project, rewrite_node, with_input};
 
 /// Moves a filter's conditions below the subqueries in it and under it, which then run for fewer
 /// rows. DataFusion would do so too late for their domains.

@@ -4,7 +4,6 @@
 //! `GROUP BY g, w` then seems to have one row for each `g`, and later sorts, groupings and DISTINCTs
 //! lose `w`. Tables declare no keys, so little is lost by forgetting them all.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use datafusion::common::tree_node::Transformed;
@@ -16,9 +15,8 @@ use datafusion::logical_expr::{Distinct, LogicalPlan, MaterializedCtePlan};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use datafusion::sql::sqlparser::ast::TableFactor;
 
-use super::any_node;
-
-type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+use super::Rule;
+use crate::semantics::any_node;
 
 fn has_dependencies(node: &LogicalPlan) -> bool {
     !node.schema().functional_dependencies().is_empty()
@@ -72,19 +70,9 @@ impl RelationPlanner for ForgetfulRelations {
     }
 }
 
-/// Wraps a rule if it reads them. Any rule that changes a plan brings them back.
-pub(super) fn forgetful(rule: Rule) -> Rule {
-    match rule.name() {
-        "replace_distinct_aggregate"
-        | "eliminate_join"
-        | "eliminate_duplicated_expr"
-        | "optimize_projections" => Arc::new(Forgetful(rule)),
-        _ => rule,
-    }
-}
-
+/// Holds a rule that reads them. Any rule that changes a plan brings them back.
 #[derive(Debug)]
-struct Forgetful(Rule);
+pub(super) struct Forgetful(pub Rule);
 
 impl OptimizerRule for Forgetful {
     fn name(&self) -> &str {
