@@ -139,6 +139,8 @@ def test_there_is_one_nan_and_one_zero(engines, query, source):
         "var_samp(id)",
         "stddev_pop(x::FLOAT)",
         "covar_pop(x, id)",
+        "bool_or(x > 3)",
+        "bit_and(id)",
     ],
 )
 def test_a_row_that_left_its_frame_has_no_effect(engines, call, frame):

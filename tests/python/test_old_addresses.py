@@ -57,9 +57,9 @@ def values(table, column="a"):
             [1, 2],
         ),
         (
-            """UPDATE m SET a = q.v FROM (SELECT 1 AS id, 0 AS v UNION ALL SELECT 9, _rowid FROM m) q
+            """UPDATE m SET a = q.v FROM (SELECT 1 AS id, -1 AS v UNION ALL SELECT 9, _rowid FROM m) q
             WHERE q.id = m.id""",
-            [0, 2, 4],
+            [-1, 2, 4],
         ),
         ("DELETE FROM m WHERE _rowid = -1", [1, 2, 4]),
         ("DELETE FROM m WHERE _rowid <> ALL (SELECT r FROM s)", [1, 2]),
@@ -97,12 +97,11 @@ def test_a_statement_follows_the_rows(db, moved, statement, expected):
         "_rowid NOT BETWEEN 0 AND 4294967296",
         "_rowid > ALL (SELECT r FROM s)",
         "(SELECT min(r) FROM s) < _rowid",
+        "_rowid IN (SELECT _rowid FROM m UNION SELECT r::BIGINT FROM s)",
     ],
 )
-def test_a_range_that_ends_at_a_moved_row_is_an_error(db, moved, test):
-    with pytest.raises(
-        tarsia.InvalidInput, match="ends at a row that OPTIMIZE has moved"
-    ):
+def test_a_row_that_cannot_be_followed_is_an_error(db, moved, test):
+    with pytest.raises(tarsia.InvalidInput, match="a row that OPTIMIZE has moved"):
         db.sql(f"DELETE FROM m WHERE {test}")
     assert values(moved) == [1, 2, 4]
 

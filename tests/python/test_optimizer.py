@@ -133,3 +133,45 @@ def test_a_join_of_sorted_rows_is_not_sorted(check, query):
 )
 def test_a_windows_results_are_not_sorted(check, call):
     check(f"SELECT {call} AS n FROM t ORDER BY n")
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT g AS a, g AS b FROM t UNION ALL SELECT g, g FROM u ORDER BY a, b",
+        """SELECT t.g AS a, u.g AS b, y FROM t JOIN u ON t.g = u.g
+        UNION ALL SELECT g, 2, 1 FROM u ORDER BY a, y, b""",
+    ],
+)
+def test_a_union_with_equal_keys_is_sorted(check, query):
+    check(query)
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        r"regexp_like(s, 'a\\b')",
+        r"s ~ '\\'",
+        r"s ~* 'A\x5c'",
+        r"s ~ ('a\' || '\')",
+        "s !~ 'b$|%'",
+    ],
+)
+def test_a_regex_matches_a_backslash(db, test):
+    db.sql(r"CREATE TABLE t AS SELECT * FROM (VALUES ('a\b\'), ('ab'), ('a%')) v(s)")
+    db.sql(f"DELETE FROM t WHERE {test}")
+    assert db.sql("SELECT s FROM t").to_arrow()["s"].to_pylist() == ["ab", "a%"]
+
+
+@pytest.mark.parametrize(
+    ("test", "share"),
+    [
+        ("random() BETWEEN 0.4 AND 0.6", 0.2),
+        ("random() NOT BETWEEN 0.4 AND 0.6", 0.8),
+        ("(random() * 2)::INT::STRING ~ '^0|1$'", 1),
+    ],
+)
+def test_a_test_draws_once(db, test, share):
+    """The margin is twelve standard deviations."""
+    kept = db.sql(f"SELECT * FROM range(10000) WHERE {test}").to_arrow().num_rows
+    assert kept / 10000 == pytest.approx(share, abs=0.05)

@@ -84,6 +84,9 @@ def test_sorted_rows_stay_in_order(both, rows_in_order, expected):
         "SELECT n, rank() OVER (ORDER BY (SELECT count(*) FROM events WHERE id < d.n) DESC) FROM days d",
         "SELECT n FROM days d ORDER BY (SELECT count(*) FROM events WHERE id > d.n) LIMIT 2",
         "SELECT n, (SELECT 100 // count(*) FROM events e WHERE e.k = d.k) FROM days d WHERE n < 4",
+        "SELECT (SELECT count(*) FROM days), (SELECT count(*) FROM events)::INT",
+        """SELECT n FROM (SELECT * FROM days d WHERE n <> 1 AND EXISTS (SELECT 1 FROM events WHERE id = d.n))
+        WHERE 100 // (n - 1) > 1""",
         "SELECT k, (SELECT k FROM events WHERE id = d.n) FROM days d",
     ],
 )
@@ -123,6 +126,7 @@ def test_outer_rows_that_cannot_be_read_again_are_kept(db):
         "p WHERE {} > 2",
         "p, LATERAL {} l(n) WHERE n > 2",
         "(SELECT *, {} AS n FROM p) q WHERE n > 2",
+        "range(1), (SELECT DISTINCT *, {} AS n FROM p) q WHERE n > 2",
     ],
 )
 def test_the_outer_rows_keep_their_partition_filter(db, source):
@@ -138,6 +142,10 @@ def test_the_outer_rows_keep_their_partition_filter(db, source):
     ("value", "message"),
     [
         ("(SELECT w FROM events e WHERE e.s = d.k)", "gives 2 rows"),
+        (
+            "(SELECT unnest([w, 1]) FROM (SELECT w FROM events WHERE id > d.n ORDER BY id) LIMIT 1)",
+            "order of UNNEST",
+        ),
         ("(SELECT sum(d.n) FROM events)", "outer columns alone"),
         (
             "EXISTS (SELECT 1 FROM events e WHERE e.k < d.k GROUP BY ROLLUP (w))",

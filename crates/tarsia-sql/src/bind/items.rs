@@ -10,16 +10,6 @@ use crate::syntax::{is_subquery, quoted};
 /// What DataFusion's name for an expression depends on: not casts, brackets or subqueries. The table of a
 /// column comes apart, since the column may be named with or without it.
 fn identity(expr: &Expr) -> (String, Option<String>) {
-    // On its own, a subquery has the name of its item.
-    if let Expr::Subquery(query) = expr
-        && let Some([item]) = query.body.as_select().map(|select| select.projection.as_slice())
-    {
-        match item {
-            SelectItem::ExprWithAlias { alias, .. } => return (alias.value.clone(), None),
-            SelectItem::UnnamedExpr(inner) => return (identity(inner).0, None),
-            _ => {}
-        }
-    }
     let mut expr = expr.clone();
     let _ = visit_expressions_mut(&mut expr, |expr| {
         match expr {
@@ -42,6 +32,16 @@ fn identity(expr: &Expr) -> (String, Option<String>) {
     }
 }
 
+/// On its own, a subquery also has the name of its item.
+fn inner_name(expr: &Expr) -> Option<String> {
+    let Expr::Subquery(query) = expr else { return None };
+    match query.body.as_select()?.projection.first()? {
+        SelectItem::ExprWithAlias { alias, .. } => Some(alias.value.clone()),
+        SelectItem::UnnamedExpr(item) => Some(identity(item).0),
+        _ => None,
+    }
+}
+
 /// Names the second of `SELECT NULL, NULL` or `SELECT DATE(ts), ts` after its text and place.
 /// A plain column keeps its name.
 pub(super) fn name_repeats(items: &mut [SelectItem]) {
@@ -54,8 +54,9 @@ pub(super) fn name_repeats(items: &mut [SelectItem]) {
     for place in order {
         let SelectItem::UnnamedExpr(expr) = &items[place] else { continue };
         let (name, table) = identity(expr);
+        let is_taken = inner_name(expr).is_some_and(|name| seen.contains_key(&name));
         let tables = seen.entry(name).or_default();
-        if tables.iter().any(|other| other.is_none() || table.is_none() || *other == table) {
+        if is_taken || tables.iter().any(|other| other.is_none() || table.is_none() || *other == table) {
             let alias = quoted(&format!("{expr}:{}", place + 1));
             items[place] = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
         }

@@ -39,6 +39,7 @@ impl AnalyzerRule for Frames {
                 && let name = function.name()
                 && (matches!(name, "array_agg" | "string_agg" | "struct_min" | "struct_max")
                     || matches!(name, "count" | "min" | "max" | "sum")
+                    || matches!(name, "bool_and" | "bool_or" | "bit_and" | "bit_or")
                     || is_float && is_arithmetic(name))
             {
                 *function = Arc::new(Framed(function.clone()).into());

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{Column, JoinType, Result, not_impl_err};
+use datafusion::common::{Column, JoinType, Result};
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{
     Aggregate, ColumnarValue, Distinct, Expr, ExprFunctionExt, ExprSchemable, FetchType, Filter, Join, Limit,
@@ -18,6 +18,7 @@ use datafusion::logical_expr::{
 
 use super::order::{follows_order, is_sorted, with_keys};
 use super::references::References;
+use super::refuse;
 use crate::semantics::rewrite::{columns, project, rewrite_node};
 
 /// The same join of other inputs, with one more condition.
@@ -44,10 +45,6 @@ pub(super) fn rejoin(
 
 fn other_name(name: &str) -> String {
     format!("{name}'")
-}
-
-fn refuse<T>(what: &str) -> Result<T> {
-    not_impl_err!("{what} is not supported in a subquery that uses the outer query's columns")
 }
 
 /// A function that makes one key of some values. Unlike them, it is never NULL, and joins by plain equality.
@@ -164,6 +161,8 @@ impl<'a> Domain<'a> {
             P::Window(own) => self.window(own)?,
             P::Aggregate(own) => return self.aggregate(own, results),
             P::Join(own) => return self.join(own, results),
+            // An UNNEST or LATERAL with no table on its left.
+            P::Subquery(own) => return self.spread_shared(own.subquery),
             P::Distinct(_) => return refuse("DISTINCT ON"),
             P::Values(_) => return refuse("VALUES"),
             P::AsOfJoin(_) => return refuse("ASOF JOIN"),
@@ -240,9 +239,12 @@ impl<'a> Domain<'a> {
         if own.group_expr.iter().any(|key| matches!(key, Expr::GroupingSet(_))) {
             return refuse("ROLLUP, CUBE or GROUPING SETS");
         }
-        let (rows, order) = with_keys(own.input, self.references)?;
+        let (rows, order) = match own.aggr_expr.iter().any(follows_order) {
+            true => with_keys(own.input, self.references)?,
+            false => (Arc::unwrap_or_clone(own.input), Vec::new()),
+        };
         let in_order = |call: Expr| match call.clone().unalias_nested().data {
-            Expr::AggregateFunction(mut ordered) if !order.is_empty() && follows_order(&call) => {
+            Expr::AggregateFunction(mut ordered) if follows_order(&call) => {
                 ordered.params.order_by = order.clone();
                 Expr::AggregateFunction(ordered).alias(call.qualified_name().1)
             }

@@ -51,6 +51,10 @@ impl AnalyzerRule for Correlated {
     }
 }
 
+fn refuse<T>(what: &str) -> Result<T> {
+    not_impl_err!("{what} is not supported in a subquery that uses the outer query's columns")
+}
+
 fn subquery_in(expr: &mut Expr) -> Option<(Use, &mut Subquery)> {
     match expr {
         Expr::ScalarSubquery(rows) => Some((Use::Value, rows)),

@@ -6,6 +6,7 @@ use datafusion::common::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, Sort, SortExpr};
 
 use super::references::References;
+use super::refuse;
 use crate::semantics::rewrite::{columns, project};
 
 pub(super) fn is_sorted(plan: &LogicalPlan) -> bool {
@@ -23,7 +24,7 @@ pub(super) fn follows_order(call: &Expr) -> bool {
     matches!(call.clone().unalias_nested().data, Expr::AggregateFunction(call)
         if call.params.order_by.is_empty()
             && !call.params.distinct
-            && matches!(call.func.name(), "array_agg" | "string_agg" | "first_value" | "last_value" | "nth_value"))
+            && matches!(call.func.name(), "any_value" | "array_agg" | "string_agg" | "first_value" | "last_value" | "nth_value"))
 }
 
 /// The same rows with the keys of their order as their last columns, and the order by those.
@@ -50,10 +51,11 @@ pub(super) fn with_keys(
             let keys = order.iter().map(|key| key.expr.clone());
             (project(input, own.expr.into_iter().chain(keys).collect())?, order)
         }
+        // The items of one list would tie.
+        LogicalPlan::Unnest(_) => return refuse("the order of UNNEST over sorted rows"),
         other => {
             let (input, order) = with_keys(other.inputs()[0].clone().into(), references)?;
-            let own = if matches!(other, LogicalPlan::Unnest(_)) { Vec::new() } else { other.expressions() };
-            (other.with_new_exprs(own, vec![input])?, order)
+            (other.with_new_exprs(other.expressions(), vec![input])?, order)
         }
     };
     let order = by_last(&order, &rows);

@@ -1,73 +1,71 @@
 //! Rearranging the operators around a subquery, before its domain is taken from the rows below it.
 
-use std::sync::Arc;
-
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, JoinType, Result};
 use datafusion::logical_expr::utils::split_conjunction_owned;
-use datafusion::logical_expr::{Expr, Filter, LogicalPlan, ident};
+use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, Sort, ident};
 
-use super::references::has_references;
+use super::references::{has_references, lateral};
 use super::subquery_in;
 use crate::semantics::rewrite::{columns, filtered, has_subquery, project, rewrite_node, with_input};
 
 /// Moves a filter's conditions below the subqueries in it and under it, which then run for fewer
 /// rows. DataFusion would do so too late for their domains.
 pub(super) fn filter_early(node: LogicalPlan) -> Result<LogicalPlan> {
-    match node {
-        LogicalPlan::Filter(_) if !has_references(&node, |_| true) => Ok(node),
-        // That of a plain subquery has to stay one filter.
-        LogicalPlan::Filter(Filter { predicate, input, .. }) if !predicate.contains_outer() => {
-            let (late, early) = split_conjunction_owned(predicate).into_iter().partition(has_subquery);
-            filtered(sink(early, Arc::unwrap_or_clone(input))?, late)
-        }
-        other => Ok(other),
-    }
+    if matches!(node, LogicalPlan::Filter(_)) { sink(Vec::new(), node) } else { Ok(node) }
 }
 
-fn sink(tests: Vec<Expr>, input: LogicalPlan) -> Result<LogicalPlan> {
-    if tests.is_empty() || !has_references(&input, |_| true) {
-        return filtered(input, tests);
+/// The rows of `node` that pass the tests.
+fn sink(mut tests: Vec<Expr>, mut node: LogicalPlan) -> Result<LogicalPlan> {
+    if !has_references(&node, |_| true) {
+        return filtered(node, tests);
     }
-    let (mut lower, mut kept) = (Vec::new(), Vec::new());
-    for test in tests {
-        if test.is_volatile() || test.column_refs().iter().any(|column| source_of(column, &input).is_none()) {
-            kept.push(test);
-            continue;
-        }
-        let renamed = test.transform(|part| match part.try_as_col().and_then(|it| source_of(it, &input)) {
+    let volatile: Vec<_> = tests.extract_if(.., |test| test.is_volatile()).collect();
+    // That of a plain subquery has to stay one filter.
+    if let LogicalPlan::Filter(own) = &node
+        && !own.predicate.contains_outer()
+    {
+        let (late, early): (Vec<_>, Vec<_>) =
+            split_conjunction_owned(own.predicate.clone()).into_iter().partition(has_subquery);
+        // Its own tests come first, since they may keep the others from failing.
+        let below = sink([early, tests].concat(), LogicalPlan::clone(&own.input))?;
+        return filtered(below, [late, volatile].concat());
+    }
+    for side in 0..node.inputs().len() {
+        let source = |column: &Column| source_of(column, &node, side);
+        let rename = |part: Expr| match part.try_as_col().and_then(source) {
             Some(source) => Ok(Transformed::yes(source.into())),
             None => Ok(Transformed::no(part)),
-        });
-        lower.push(renamed?.data);
-    }
-    match input.inputs().first().filter(|_| !lower.is_empty() && passes_rows(&input)) {
-        Some(&below) => {
-            let below = sink(lower, below.clone())?;
-            filtered(with_input(input, 0, below)?, kept)
+        };
+        let passes = |test: &mut Expr| {
+            test.any_column_refs() && test.column_refs().into_iter().all(|it| source(it).is_some())
+        };
+        let lower = tests
+            .extract_if(.., passes)
+            .map(|test| test.transform(rename).data())
+            .collect::<Result<Vec<_>>>()?;
+        if !lower.is_empty() {
+            let below = sink(lower, node.inputs()[side].clone())?;
+            node = with_input(node, side, below)?;
         }
-        None => filtered(input, [lower, kept].concat()),
     }
+    filtered(node, [tests, volatile].concat())
 }
 
-/// Whether a row that is taken from the node's first input takes only its own results away.
-fn passes_rows(node: &LogicalPlan) -> bool {
-    match node {
-        LogicalPlan::Join(join) => matches!(join.join_type, JoinType::Inner | JoinType::Left),
-        other => matches!(
-            other,
-            LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::SubqueryAlias(_)
-        ),
-    }
-}
-
-/// The column of the first input that such a node passes on as this one.
-fn source_of(column: &Column, node: &LogicalPlan) -> Option<Column> {
-    let place = node.schema().maybe_index_of_column(column).filter(|_| passes_rows(node))?;
-    match node {
-        LogicalPlan::Projection(own) => own.expr[place].clone().unalias().try_as_col().cloned(),
-        other => other.inputs()[0].schema().iter().nth(place).map(Column::from),
-    }
+/// The column of an input that the node passes on as this one, if a test of it can be made there.
+fn source_of(column: &Column, node: &LogicalPlan, side: usize) -> Option<Column> {
+    use LogicalPlan as P;
+    let place = node.schema().maybe_index_of_column(column)?;
+    let place = match (node, side) {
+        (P::Projection(own), _) => return own.expr[place].clone().unalias().try_as_col().cloned(),
+        (P::SubqueryAlias(_) | P::Distinct(Distinct::All(_)) | P::Sort(Sort { fetch: None, .. }), _) => place,
+        (P::Join(join), 0) if matches!(join.join_type, JoinType::Inner | JoinType::Left) => place,
+        (P::Join(join), 1) if join.join_type == JoinType::Inner && lateral(&join.right).is_none() => {
+            place.checked_sub(join.left.schema().fields().len())?
+        }
+        _ => return None,
+    };
+    node.inputs()[side].schema().iter().nth(place).map(Column::from)
 }
 
 /// DataFusion joins the subqueries of a projection, but not those of an aggregate, window or sort.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, UInt32Array};
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, exec_err};
 use datafusion::functions_aggregate::array_agg::array_agg;
 use datafusion::logical_expr::utils::split_conjunction;
@@ -51,8 +51,8 @@ pub(super) fn is_plain(renamed: &LogicalPlan, used: Use, references: &References
         && all.group_expr.is_empty()
         && is_closed(node)
         && !(is_sorted(&all.input) && all.aggr_expr.iter().any(follows_order))
-        // DataFusion calculates the result for no rows even if it is never needed, and that can fail.
-        && (results.expr.iter().all(is_column) || !all.aggr_expr.iter().any(is_count))
+        // DataFusion calculates the result for no rows, even if it is never needed.
+        && !(results.expr.iter().any(divides) && all.aggr_expr.iter().any(is_count))
     {
         node = &all.input;
     }
@@ -71,8 +71,11 @@ pub(super) fn is_plain(renamed: &LogicalPlan, used: Use, references: &References
         && (used != Use::Value || tests.into_iter().all(|test| can_be_grouped(test, rows.input.schema())))
 }
 
-fn is_column(value: &Expr) -> bool {
-    matches!(value.clone().unalias(), Expr::Column(_))
+fn divides(value: &Expr) -> bool {
+    let is_division = |part: &Expr| {
+        Ok(matches!(part, Expr::BinaryExpr(BinaryExpr { op: Operator::Divide | Operator::Modulo, .. })))
+    };
+    value.exists(is_division).unwrap_or(true)
 }
 
 /// Any other aggregate of no rows is NULL.

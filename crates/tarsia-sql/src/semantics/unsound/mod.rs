@@ -4,8 +4,9 @@
 
 mod dependencies;
 mod filters;
-mod join_order;
+mod orders;
 mod shortcuts;
+mod simplify;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use dependencies::Forgetful;
 pub(crate) use dependencies::ForgetfulRelations;
 use shortcuts::OnlyIf;
+pub(super) use simplify::Unsimplified;
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
@@ -33,7 +35,7 @@ pub(super) fn guarded_physical(rule: PhysicalRule) -> Vec<PhysicalRule> {
     match rule.name() {
         "aggregate_statistics" => vec![Arc::new(OnlyIf(shortcuts::has_true_bounds, rule))],
         "LimitAggregation" => vec![Arc::new(OnlyIf(shortcuts::sorts_its_groups, rule))],
-        "join_selection" => vec![rule, Arc::new(join_order::HideBuildOrder)],
+        "join_selection" => vec![rule, Arc::new(orders::HideOrders)],
         _ => vec![rule],
     }
 }

@@ -25,8 +25,8 @@ pub(super) struct Current {
     translator: Arc<Translator>,
     /// Set when it fails because the translator has not read the moves.
     needs_moves: Arc<AtomicBool>,
-    /// For the end of a range, which cannot follow a row. The function then only checks it.
-    is_bound: bool,
+    /// For a value that cannot follow its row, such as the end of a range. It fails if the row has moved.
+    only_checks: bool,
     signature: Signature,
 }
 
@@ -92,7 +92,7 @@ impl Current {
 
     pub fn new(translator: Translator) -> Self {
         let signature = Signature::any(1, Volatility::Immutable);
-        Self { translator: Arc::new(translator), needs_moves: Arc::default(), is_bound: false, signature }
+        Self { translator: Arc::new(translator), needs_moves: Arc::default(), only_checks: false, signature }
     }
 
     pub fn needs_moves(&self) -> bool {
@@ -105,7 +105,7 @@ impl Current {
     }
 
     fn rewrite(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        let bound = Self { is_bound: true, ..self.clone() };
+        let checking = Self { only_checks: true, ..self.clone() };
         // EXCEPT and INTERSECT are joins on pairs of keys.
         let plan = plan.transform_up_with_subqueries(|mut node| {
             let mut changed = false;
@@ -119,22 +119,21 @@ impl Current {
         let plan = rewrite_unions(plan.data, |values| {
             let has_address = values.iter().any(|(value, schema)| is_address(value, schema));
             for (value, schema) in values.into_iter().filter(|_| has_address) {
-                // Any other number may be data.
-                if value.get_type(schema)? == DataType::UInt64 {
-                    *value = self.call(value)?;
-                }
+                // Any other number may be data, which must stay as it is.
+                let current = if value.get_type(schema)? == DataType::UInt64 { self } else { &checking };
+                *value = current.call(value)?;
             }
             Ok(has_address)
         })?;
         rewrite_expressions(rewrite_expressions(plan, in_pairs)?, |mut expr, schema| {
             let mut changed = false;
-            let is_bound = match &expr {
+            let is_range = match &expr {
                 Expr::BinaryExpr(BinaryExpr { op, .. }) | Expr::SetComparison(SetComparison { op, .. }) => {
                     !tests_equality(*op)
                 }
                 other => matches!(other, Expr::Between(_)),
             };
-            let current = if is_bound { &bound } else { self };
+            let current = if is_range { &checking } else { self };
             let groups = match &mut expr {
                 Expr::InSubquery(InSubquery { expr, subquery, .. })
                 | Expr::SetComparison(SetComparison { expr, subquery, .. }) => {
@@ -194,7 +193,7 @@ impl Current {
         let assign =
             |to| tarsia::cast::assign(given, &to).map_err(|error| to_datafusion(error.context(ROW_ID)));
         let addresses: UInt64Array = match given.data_type() {
-            other if self.is_bound && !other.is_integer() => return Ok(given.clone()),
+            other if self.only_checks && !other.is_integer() => return Ok(given.clone()),
             DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
                 let lists = assign(DataType::new_list(item.data_type().clone(), true))?;
                 let (_, offsets, items, nulls) = lists.as_list::<i32>().clone().into_parts();
@@ -208,10 +207,10 @@ impl Current {
             _ => assign(DataType::UInt64)?.as_primitive::<UInt64Type>().clone(),
         };
         match self.translator.current(&addresses).map_err(to_datafusion)? {
-            Some(current) if !self.is_bound => Ok(Arc::new(current)),
+            Some(current) if !self.only_checks => Ok(Arc::new(current)),
             Some(current) if current == addresses => Ok(given.clone()),
             Some(_) => exec_err!(
-                "a range of _rowid ends at a row that OPTIMIZE has moved: read the addresses again, or use IN"
+                "a row that OPTIMIZE has moved cannot be followed in a range of _rowid, or in a UNION with another type: read the addresses again, or use IN"
             ),
             None => {
                 self.needs_moves.store(true, Ordering::Relaxed);
@@ -229,7 +228,7 @@ impl std::fmt::Debug for Current {
 
 impl PartialEq for Current {
     fn eq(&self, other: &Self) -> bool {
-        self.is_bound == other.is_bound
+        self.only_checks == other.only_checks
     }
 }
 
@@ -250,7 +249,7 @@ impl ScalarUDFImpl for Current {
 
     fn return_type(&self, given: &[DataType]) -> Result<DataType> {
         Ok(match &given[0] {
-            same if self.is_bound => same.clone(),
+            same if self.only_checks => same.clone(),
             list if list.is_list() => DataType::new_list(DataType::UInt64, true),
             _ => DataType::UInt64,
         })

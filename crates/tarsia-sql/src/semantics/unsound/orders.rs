@@ -1,5 +1,8 @@
-//! DataFusion says that a hash join's rows are sorted by the probing side's order and then by the
+//! Orders that DataFusion gets wrong.
+//!
+//! It says that a hash join's rows are sorted by the probing side's order and then by the
 //! other's. Where probing rows tie they are not, and a later sort is skipped or a group is split.
+//! And it sorts the branches of a UNION for a merge, which it then refuses if two keys are equal in one.
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,6 +14,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs,
 };
@@ -19,11 +23,11 @@ type Plan = Arc<dyn ExecutionPlan>;
 
 /// Runs when the sides of each join are chosen, and before sorts are placed.
 #[derive(Debug)]
-pub(super) struct HideBuildOrder;
+pub(super) struct HideOrders;
 
-impl PhysicalOptimizerRule for HideBuildOrder {
+impl PhysicalOptimizerRule for HideOrders {
     fn name(&self) -> &str {
-        "hide_build_order"
+        "hide_orders"
     }
 
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
@@ -31,11 +35,13 @@ impl PhysicalOptimizerRule for HideBuildOrder {
             Ok(node.properties().output_ordering().is_some()
                 || node.required_input_ordering().iter().any(Option::is_some))
         };
+        let sorts = plan.exists(has_order)?;
         let hidden = plan.transform_up(|node| match node.downcast_ref::<HashJoinExec>() {
             Some(join) if join.left().exists(has_order)? => {
                 let sides = vec![Unordered::over(join.left().clone()), join.right().clone()];
                 join.builder().with_new_children(sides)?.build_exec().map(Transformed::yes)
             }
+            _ if sorts && node.is::<UnionExec>() => Ok(Transformed::yes(Unordered::over(node))),
             _ => Ok(Transformed::no(node)),
         });
         Ok(hidden?.data)
