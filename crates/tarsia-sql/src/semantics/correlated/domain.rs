@@ -284,22 +284,13 @@ impl<'a> Domain<'a> {
             (rejoin(&join, left, self.spread(right)?, None)?, self.carried().collect())
         } else {
             let (left, right) = (self.spread(left)?, self.as_other(self.spread(right)?)?);
-            let either = |(own, other): (Expr, Expr)| match join.join_type {
+            let present = |(own, other): (Expr, Expr)| match join.join_type {
                 J::Full => when(self.key().is_null(), other).otherwise(own),
+                _ if follows_left => Ok(own),
                 _ => Ok(other),
             };
-            let carried = match follows_left {
-                true => self.carried().collect(),
-                false => self
-                    .named(
-                        self.carried()
-                            .zip(self.others())
-                            .map(either)
-                            .collect::<Result<Vec<_>>>()?
-                            .into_iter(),
-                    )
-                    .collect(),
-            };
+            let values = self.carried().zip(self.others()).map(present).collect::<Result<Vec<_>>>()?;
+            let carried = self.named(values.into_iter()).collect();
             // As a pair of keys, it also holds for INTERSECT and EXCEPT.
             join.on.push(self.keys());
             (rejoin(&join, left, right, None)?, carried)
