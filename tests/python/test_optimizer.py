@@ -1,5 +1,7 @@
 """Plans whose result one of DataFusion's optimizer rules would change."""
 
+import threading
+
 import pyarrow as pa
 import pytest
 
@@ -175,3 +177,30 @@ def test_a_test_draws_once(db, test, share):
     """The margin is twelve standard deviations."""
     kept = db.sql(f"SELECT * FROM range(10000) WHERE {test}").to_arrow().num_rows
     assert kept / 10000 == pytest.approx(share, abs=0.05)
+
+
+def test_partitioned_joins_finish(db):
+    db.sql("""
+        CREATE TABLE t (a BIGINT, b BIGINT NOT NULL, c BIGINT);
+        INSERT INTO t VALUES (1, 4, NULL), (1, 2, NULL), (3, 4, -1), (NULL, 0, 5);
+        INSERT INTO t VALUES (2, 4, 1), (1, 3, NULL), (NULL, 3, 5), (1, 1, 1);
+        CREATE TABLE u (a BIGINT, b BIGINT NOT NULL, c BIGINT);
+        INSERT INTO u VALUES (NULL, 3, -1), (1, 1, NULL), (1, 2, -1), (2, 3, NULL);
+        INSERT INTO u VALUES (3, 3, 5), (NULL, 3, 1), (2, 0, -1), (1, 3, 1);
+        SET datafusion.optimizer.hash_join_single_partition_threshold = 0;
+        SET datafusion.optimizer.hash_join_single_partition_threshold_rows = 0;
+        SET datafusion.execution.target_partitions = 3;
+        SET datafusion.execution.batch_size = 2
+    """)
+    unmatched = "SELECT * FROM u z WHERE NOT EXISTS (SELECT 1 FROM t y WHERE y.a = z.c)"
+    query = f"""SELECT * FROM u z WHERE a = 2 AND NOT EXISTS (SELECT 1 FROM ({unmatched}) y WHERE y.c = z.c)
+        ORDER BY a, c NULLS FIRST, b"""
+    results = []
+
+    def run():
+        results.extend(db.sql(query).to_arrow().to_pylist() for _ in range(15))
+
+    worker = threading.Thread(target=run, daemon=True)
+    worker.start()
+    worker.join(60)
+    assert results == [[{"a": 2, "b": 3, "c": None}]] * 15

@@ -56,8 +56,6 @@ pub(crate) fn default_state() -> SessionState {
             .set_usize("datafusion.optimizer.hash_join_single_partition_threshold_rows", shared_rows)
             // The check fails where only the logical plan sees that a CASE is never NULL.
             .set_bool("datafusion.execution.skip_physical_aggregate_schema_check", true)
-            // Scans take no such filter, and partitions that wait for each other to make it can hang.
-            .set_bool("datafusion.optimizer.enable_join_dynamic_filter_pushdown", false)
             // It moves the reading of a struct's field below joins, and mixes up their columns.
             .set_bool("datafusion.optimizer.enable_leaf_expression_pushdown", false)
             .set_bool("datafusion.sql_parser.enable_subquery_sort_elimination", false)

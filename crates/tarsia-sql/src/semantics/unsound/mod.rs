@@ -4,6 +4,7 @@
 
 mod dependencies;
 mod filters;
+mod join_keys;
 mod orders;
 mod shortcuts;
 mod simplify;
@@ -36,6 +37,7 @@ pub(super) fn guarded_physical(rule: PhysicalRule) -> Vec<PhysicalRule> {
         "aggregate_statistics" => vec![Arc::new(OnlyIf(shortcuts::has_true_bounds, rule))],
         "LimitAggregation" => vec![Arc::new(OnlyIf(shortcuts::sorts_its_groups, rule))],
         "join_selection" => vec![rule, Arc::new(orders::HideOrders)],
+        "FilterPushdown(Post)" => vec![Arc::new(join_keys::SharedJoinsOnly(rule))],
         _ => vec![rule],
     }
 }
